@@ -1,0 +1,128 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	contentapi "github.com/containerd/containerd/api/services/content/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/oci"
+)
+
+const chunk = 1 << 20
+
+func ingestRef(d oci.Descriptor) string { return "skerry-" + d.Digest.String() }
+
+// Have reports whether a blob is complete, and if not, how much of it an earlier transfer left.
+func (s *Store) Have(ctx context.Context, d oci.Descriptor) (complete bool, offset int64, err error) {
+	if _, err = s.content.Info(ctx, &contentapi.InfoRequest{Digest: d.Digest.String()}); status.Code(err) != codes.NotFound {
+		return err == nil, 0, plain(err)
+	}
+	partial, err := s.content.Status(ctx, &contentapi.StatusRequest{Ref: ingestRef(d)})
+	return false, min(partial.GetStatus().GetOffset(), d.Size), except(codes.NotFound, err)
+}
+
+// Put stores a blob whose bytes from offset on are in r. It becomes visible only if its digest matches.
+func (s *Store) Put(ctx context.Context, d oci.Descriptor, offset int64, r io.Reader) error {
+	ctx, err := s.transfer(ctx)
+	if err != nil {
+		return err
+	}
+	// The writer of a transfer that was cut may hold its lock for a moment longer.
+	for backoff := new(kube.Backoff); ; {
+		w := writer{blob: d}
+		err = w.run(ctx, s.content, offset, r)
+		if w.opened || status.Code(err) != codes.Unavailable || backoff.Wait(ctx, nil) != nil {
+			break
+		}
+	}
+	if status.Code(err) == codes.FailedPrecondition {
+		_, _ = s.content.Abort(ctx, &contentapi.AbortRequest{Ref: ingestRef(d)}) // or the bad bytes would be resumed
+		return fmt.Errorf("%w: %w", &oci.MismatchError{Digest: d.Digest}, plain(err))
+	}
+	return except(codes.AlreadyExists, err)
+}
+
+type writer struct {
+	blob   oci.Descriptor
+	stream contentapi.Content_WriteClient
+	opened bool
+}
+
+func (w *writer) send(action contentapi.WriteAction, offset int64, data []byte) (int64, error) {
+	err := w.stream.Send(&contentapi.WriteContentRequest{
+		Action: action, Ref: ingestRef(w.blob), Total: w.blob.Size, Expected: w.blob.Digest.String(), Offset: offset, Data: data,
+	})
+	if err != nil && !errors.Is(err, io.EOF) { // on EOF, Recv has the reason
+		return 0, err
+	}
+	answer, err := w.stream.Recv()
+	return answer.GetOffset(), err
+}
+
+func (w *writer) run(ctx context.Context, content contentapi.ContentClient, offset int64, r io.Reader) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if w.stream, err = content.Write(ctx); err != nil {
+		return err
+	}
+	at, err := w.send(contentapi.WriteAction_STAT, 0, nil)
+	if err != nil {
+		return err
+	}
+	w.opened = true
+	if at < offset {
+		return fmt.Errorf("blob %s continues at byte %d, not %d", w.blob.Digest, at, offset)
+	}
+	if at < w.blob.Size {
+		if _, err := io.CopyN(io.Discard, r, at-offset); err != nil {
+			return err
+		}
+	}
+	for buffer := make([]byte, min(chunk, w.blob.Size)); at < w.blob.Size; {
+		data := buffer[:min(chunk, w.blob.Size-at)]
+		if _, err := io.ReadFull(r, data); err != nil {
+			return err
+		}
+		if at, err = w.send(contentapi.WriteAction_WRITE, at, data); err != nil {
+			return err
+		}
+	}
+	_, err = w.send(contentapi.WriteAction_COMMIT, at, nil)
+	return err
+}
+
+// Blob implements oci.Store. What it returns can also seek.
+func (s *Store) Blob(ctx context.Context, d oci.Descriptor) (io.ReadCloser, error) {
+	info, err := s.content.Info(ctx, &contentapi.InfoRequest{Digest: d.Digest.String()})
+	if status.Code(err) == codes.NotFound {
+		return nil, fmt.Errorf("%w: %s", oci.ErrAbsent, d.Digest)
+	}
+	if err != nil {
+		return nil, plain(err)
+	}
+	read := readerAt(func(p []byte, offset int64) (int, error) { return s.readAt(ctx, d, p, offset) })
+	return oci.Section(read, 0, info.Info.Size), nil
+}
+
+type readerAt func([]byte, int64) (int, error)
+
+func (r readerAt) ReadAt(p []byte, offset int64) (int, error) { return r(p, offset) }
+
+func (s *Store) readAt(ctx context.Context, d oci.Descriptor, p []byte, offset int64) (int, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := s.content.Read(ctx, &contentapi.ReadContentRequest{Digest: d.Digest.String(), Offset: offset, Size: int64(len(p))})
+	n := 0
+	for err == nil && n < len(p) {
+		var piece *contentapi.ReadContentResponse
+		piece, err = stream.Recv()
+		n += copy(p[n:], piece.GetData())
+	}
+	return n, plain(err)
+}

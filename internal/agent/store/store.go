@@ -1,0 +1,134 @@
+// Package store keeps images in the node's containerd, in the namespace that the kubelet uses.
+//
+// Its only state is containerd's own. Each delivered name has a lease that holds the image's blobs and
+// says what the name stands for, so a lost image record can be made again with no help from outside.
+package store
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	containersapi "github.com/containerd/containerd/api/services/containers/v1"
+	contentapi "github.com/containerd/containerd/api/services/content/v1"
+	diffapi "github.com/containerd/containerd/api/services/diff/v1"
+	eventsapi "github.com/containerd/containerd/api/services/events/v1"
+	imagesapi "github.com/containerd/containerd/api/services/images/v1"
+	leasesapi "github.com/containerd/containerd/api/services/leases/v1"
+	snapshotsapi "github.com/containerd/containerd/api/services/snapshots/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const namespace = "k8s.io"
+
+// Store is a connection to containerd. It outlasts restarts of containerd.
+type Store struct {
+	conn        *grpc.ClientConn
+	content     contentapi.ContentClient
+	images      imagesapi.ImagesClient
+	leases      leasesapi.LeasesClient
+	snapshots   snapshotsapi.SnapshotsClient
+	diff        diffapi.DiffClient
+	events      eventsapi.EventsClient
+	cri         cri.ImageServiceClient
+	snapshotter string
+
+	names sync.Mutex // held while names are added, repaired or removed
+}
+
+type inNamespace struct{}
+
+func (inNamespace) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"containerd-namespace": namespace}, nil
+}
+func (inNamespace) RequireTransportSecurity() bool { return false }
+
+// Open connects to the containerd behind socket, if that is the one that runs the pod with this UID.
+// Images are unpacked for the snapshotter that the pod itself uses.
+func Open(ctx context.Context, socket, podUID string) (*Store, error) {
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	conn, err := grpc.NewClient("passthrough:///containerd",
+		grpc.WithContextDialer(dial),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithPerRPCCredentials(inNamespace{}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second},
+			MinConnectTimeout: 10 * time.Second,
+		}),
+		grpc.WithDefaultCallOptions(grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(64<<20)))
+	if err != nil {
+		return nil, err
+	}
+	own, err := containersapi.NewContainersClient(conn).List(ctx,
+		&containersapi.ListContainersRequest{Filters: []string{`labels."io.kubernetes.pod.uid"==` + strconv.Quote(podUID)}}, grpc.WaitForReady(false))
+	if err == nil && len(own.Containers) == 0 {
+		err = fmt.Errorf("it does not run this pod")
+	}
+	if err != nil {
+		conn.Close()
+		return nil, plain(err)
+	}
+	return &Store{
+		conn:        conn,
+		content:     contentapi.NewContentClient(conn),
+		images:      imagesapi.NewImagesClient(conn),
+		leases:      leasesapi.NewLeasesClient(conn),
+		snapshots:   snapshotsapi.NewSnapshotsClient(conn),
+		diff:        diffapi.NewDiffClient(conn),
+		events:      eventsapi.NewEventsClient(conn),
+		cri:         cri.NewImageServiceClient(conn),
+		snapshotter: own.Containers[0].Snapshotter,
+	}, nil
+}
+
+// Close hangs up.
+func (s *Store) Close() error { return s.conn.Close() }
+
+// Pull makes containerd pull an image as the kubelet would, and removes it again.
+func (s *Store) Pull(ctx context.Context, name string) error {
+	image := &cri.ImageSpec{Image: name}
+	if _, err := s.cri.PullImage(ctx, &cri.PullImageRequest{Image: image}); err != nil {
+		return plain(err)
+	}
+	_, err := s.cri.RemoveImage(ctx, &cri.RemoveImageRequest{Image: image})
+	return plain(err)
+}
+
+// transfer returns a context whose writes are safe from garbage collection for a day or two.
+// What an abandoned transfer leaves is collected after that.
+func (s *Store) transfer(ctx context.Context) (context.Context, error) {
+	today := time.Now().UTC().Truncate(24 * time.Hour)
+	id := "skerry-transfer-" + today.Format(time.DateOnly)
+	_, err := s.leases.Create(ctx, &leasesapi.CreateRequest{ID: id, Labels: map[string]string{
+		labelOwner:                "true",
+		"containerd.io/gc.expire": today.Add(48 * time.Hour).Format(time.RFC3339),
+	}})
+	return metadata.AppendToOutgoingContext(ctx, "containerd-lease", id), except(codes.AlreadyExists, err)
+}
+
+// except returns err unless it has the given code.
+func except(code codes.Code, err error) error {
+	if status.Code(err) == code {
+		return nil
+	}
+	return plain(err)
+}
+
+// plain strips gRPC's wording from an error.
+func plain(err error) error {
+	if s, ok := status.FromError(err); ok && err != nil {
+		return fmt.Errorf("containerd: %s", s.Message())
+	}
+	return err
+}

@@ -1,0 +1,274 @@
+// Package apply sends any set of objects to a cluster in one run, as early as the cluster allows.
+//
+// It schedules objects, not stages. Each object has a goroutine, which waits for the objects that
+// must land before it, sends it by server-side apply, parks if the cluster lacks something, and then
+// watches it until it is ready.
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/yamlfile"
+)
+
+// inFlight bounds the requests under way.
+const inFlight = 32
+
+// Options steer a run.
+type Options struct {
+	Namespace        string // for objects that name none
+	EnforceNamespace bool   // refuse objects that name another
+	FieldManager     string
+	ForceConflicts   bool
+	// TakeOver names further managers whose fields become ours, besides kubectl.
+	TakeOver []string
+	Recreate bool // delete and create an object whose immutable fields changed
+	Wait     bool
+	DryRun   bool
+	// Limit bounds the run. Zero leaves that to the context.
+	Limit time.Duration
+
+	Owner     string // the application, which the objects are labelled with
+	Tracked   bool   // keep the application's objects in an ApplySet
+	Prune     bool   // delete the members of that set that the input lacks
+	PruneData bool   // even CRDs, namespaces and volumes
+	// Delivered images are on the nodes now, so an earlier failure to pull one will heal.
+	Delivered map[string]bool
+	Events    event.Sink
+}
+
+// Action is what a run did to an object.
+type Action string
+
+// In a dry run, these are what a real run would do.
+const (
+	Created    Action = "created"
+	Configured Action = "configured"
+	Unchanged  Action = "unchanged"
+	Pruned     Action = "pruned"
+	Kept       Action = "kept" // dropped from the input, but it may hold data
+	Failed     Action = "failed"
+	NotSent    Action = "not sent"
+)
+
+// Outcome is what became of one object.
+type Outcome struct {
+	manifest.ID
+	At     yamlfile.Position `json:"at,omitzero"`
+	Action Action            `json:"action"`
+	Ready  bool              `json:"ready"`
+	Detail string            `json:"detail,omitempty"`
+
+	// Before and After are set in a dry run, for a diff. One is nil if the object would be created or pruned.
+	Before *unstructured.Unstructured `json:"-"`
+	After  *unstructured.Unstructured `json:"-"`
+}
+
+// Result comes back from a failed run too.
+type Result struct {
+	Objects []Outcome `json:"objects"`
+}
+
+// Plan is an input that has been checked and ordered. Nothing has been written yet.
+type Plan struct {
+	Options
+	client *kube.Client
+	kinds  atomic.Pointer[kube.Kinds]
+	tasks  []*task // one for each object, in the input's order
+	joins  []*task // tasks without an object, which stand for a group of others
+}
+
+// run is the state of one execution of a plan.
+type run struct {
+	*Plan
+	// waiting ends at the first failure, which ends every wait. Requests that can go out still do.
+	waiting context.Context //nolint:containedctx // it is the run's own signal, shared by all its goroutines
+	abort   context.CancelFunc
+	slots   chan struct{}
+	live    liveObjects
+	parking parking
+	watches watches
+	left    atomic.Int64
+}
+
+// Run applies the plan, and prunes if all went well. A plan runs once.
+func (p *Plan) Run(ctx context.Context) (Result, error) {
+	ctx, cancel := withLimit(ctx, p.Limit)
+	defer cancel()
+	var set *applySet
+	if p.Tracked {
+		var err error
+		if set, err = p.openSet(ctx); err != nil {
+			return Result{}, err
+		}
+	}
+	r := &run{Plan: p, slots: make(chan struct{}, inFlight)}
+	r.waiting, r.abort = context.WithCancel(ctx)
+	defer r.abort()
+	r.live.expect(p.tasks)
+	r.parking.webhookDown = make(chan struct{})
+	r.left.Store(int64(len(p.tasks)))
+	var wg sync.WaitGroup
+	for _, t := range p.joins {
+		wg.Go(func() { r.join(t) })
+	}
+	for _, t := range p.tasks {
+		wg.Go(func() {
+			r.perform(ctx, t)
+			r.Events.Waitf(ctx, "objects", "%d of %d to go", r.left.Add(-1), len(p.tasks))
+		})
+	}
+	wg.Wait()
+	r.Events.Idle("objects")
+	err := r.verdict(ctx)
+	err = errors.Join(err, r.clearHooks(ctx))
+	result := Result{Objects: make([]Outcome, len(p.tasks))}
+	for i, t := range p.tasks {
+		result.Objects[i] = t.outcome
+	}
+	if err == nil && set != nil && p.Prune {
+		var pruned []Outcome
+		pruned, err = set.prune(ctx, p.tasks)
+		result.Objects = append(result.Objects, pruned...)
+	}
+	return result, err
+}
+
+func withLimit(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	if limit == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, limit)
+}
+
+func (r *run) join(t *task) {
+	if r.awaitNeeds(t) {
+		close(t.landed)
+		close(t.ready)
+	}
+	close(t.ended)
+}
+
+func (r *run) perform(ctx context.Context, t *task) {
+	defer close(t.ended)
+	t.outcome = Outcome{ID: t.id(), At: t.At, Action: NotSent}
+	if !r.awaitNeeds(t) {
+		return
+	}
+	applied, err := r.land(ctx, t)
+	if err != nil {
+		t.outcome.Action = Failed
+	} else if applied != nil {
+		r.report(t.outcome)
+		close(t.landed)
+		if !r.DryRun && (r.Wait || t.awaited) {
+			err = r.awaitReady(t, applied)
+		}
+	}
+	if err != nil {
+		t.err, t.outcome.Detail = err, err.Error()
+		r.abort()
+	}
+}
+
+// awaitNeeds returns false if something that t needs will never come.
+func (r *run) awaitNeeds(t *task) bool {
+	for _, n := range t.needs {
+		met := n.on.landed
+		if n.ready && !r.DryRun {
+			met = n.on.ready
+		}
+		var waived chan struct{}
+		if n.waivable {
+			waived = r.parking.webhookDown
+		}
+		select {
+		case <-met:
+		case <-waived:
+		case <-n.on.ended:
+			select {
+			case <-met:
+			default:
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (o Options) report(outcome Outcome) {
+	id := outcome.ID
+	id.Namespace = ""
+	line := fmt.Sprintf("%s %s", id, outcome.Action)
+	if outcome.Namespace != "" {
+		line += " in " + outcome.Namespace
+	}
+	if outcome.Detail != "" {
+		line += " (" + outcome.Detail + ")"
+	}
+	if o.DryRun {
+		line += " (dry run)"
+	}
+	o.Events.Resultf("%s", line)
+}
+
+// verdict lists the failures, or else all that was left unfinished.
+func (r *run) verdict(ctx context.Context) error {
+	const shown = 20
+	var failures []error
+	for _, t := range r.tasks {
+		if t.err != nil {
+			failures = append(failures, t.At.Errorf("%s: %w", t.id(), t.err))
+		}
+	}
+	if len(failures) > shown {
+		failures = append(failures[:shown], fmt.Errorf("and %d more; -o json lists them all", len(failures)-shown))
+	}
+	if len(failures) > 0 {
+		return errors.Join(failures...)
+	}
+	var causes, unready []string
+	parked, held := map[string][]string{}, 0
+	for _, t := range r.tasks {
+		switch {
+		case t.outcome.Action == NotSent && t.outcome.Detail == "":
+			held++
+		case t.outcome.Action == NotSent:
+			if parked[t.outcome.Detail] == nil {
+				causes = append(causes, t.outcome.Detail)
+			}
+			parked[t.outcome.Detail] = append(parked[t.outcome.Detail], fmt.Sprintf("%s (%s)", t.id(), t.At))
+		case !r.DryRun && (r.Wait || t.awaited) && !t.outcome.Ready:
+			if len(unready) < shown {
+				t.outcome.Detail = cmp.Or(r.diagnose(ctx, t), t.outcome.Detail)
+			}
+			unready = append(unready, fmt.Sprintf("  %s is not ready: %s", t.id(), t.outcome.Detail))
+		}
+	}
+	if len(unready) > shown {
+		unready = append(unready[:shown], fmt.Sprintf("  and %d more are not ready", len(unready)-shown))
+	}
+	var lines []string
+	for _, cause := range causes {
+		lines = append(lines, fmt.Sprintf("  %s\n    holds up %s", cause, event.Few(parked[cause])))
+	}
+	if lines = append(lines, unready...); held > 0 {
+		lines = append(lines, fmt.Sprintf("  not sent: %s", event.Count(held, "object")))
+	}
+	if len(lines) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s:\n%s\nrun the same command to carry on; --timeout sets the limit", kube.Stopped(ctx), strings.Join(lines, "\n"))
+}

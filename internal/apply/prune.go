@@ -1,0 +1,245 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/manifest"
+)
+
+// ErrNoSet means that no application of that name was applied.
+var ErrNoSet = errors.New("no such application")
+
+// holdsData is true for an object whose deletion can destroy what no manifest brings back.
+func holdsData(u *unstructured.Unstructured) bool {
+	return slices.Contains([]schema.GroupKind{crdKind, namespaceKind, claimKind, volumeKind}, u.GroupVersionKind().GroupKind()) ||
+		text(u, "metadata", "annotations", "helm.sh/resource-policy") == "keep" ||
+		u.GetKind() == "StatefulSet" && text(u, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
+}
+
+// member is a live object of an application.
+type member struct {
+	*unstructured.Unstructured
+	kind kube.Kind
+}
+
+// Remove deletes all the objects of options.Owner, but for those that may hold data, unless PruneData is set.
+func Remove(ctx context.Context, client *kube.Client, options Options) (Result, error) {
+	ctx, cancel := withLimit(ctx, options.Limit)
+	defer cancel()
+	s, err := readSet(ctx, client, options)
+	if err != nil {
+		return Result{}, err
+	}
+	if s.parent == nil {
+		return Result{}, ErrNoSet
+	}
+	kinds, err := client.Discover(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	for _, silent := range kinds.Silent {
+		if slices.ContainsFunc(sets.List(s.kinds), func(k string) bool { return schema.ParseGroupKind(k).Group == silent.Group }) {
+			return Result{}, fmt.Errorf("the API %s does not answer, and %s has objects in it\nrepair or delete its APIService, and run again", silent, s.Owner)
+		}
+	}
+	members, err := s.members(ctx, kinds)
+	if err != nil {
+		return Result{}, err
+	}
+	s.kinds.Clear()
+	s.namespaces.Clear()
+	outcomes, err := s.drop(ctx, members)
+	result := Result{Objects: outcomes}
+	if err != nil || s.DryRun {
+		return result, err
+	}
+	if s.kinds.Len() > 0 {
+		return result, s.save(ctx) // so that a later run can still find what was kept
+	}
+	return result, kube.Delete(ctx, func() error {
+		return client.CoreV1().Secrets(kube.Namespace).Delete(ctx, s.parent.Name, metav1.DeleteOptions{})
+	})
+}
+
+// prune deletes the application's objects that the input no longer has, and narrows the parent to what is left.
+func (s *applySet) prune(ctx context.Context, tasks []*task) ([]Outcome, error) {
+	kinds, err := s.client.Discover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(kinds.Silent) > 0 {
+		s.Events.Warnf("nothing was pruned, because the API %s does not answer\nrun again when it does", kinds.Silent[0])
+		return nil, nil
+	}
+	members, err := s.members(ctx, kinds)
+	if err != nil {
+		return nil, err
+	}
+	s.kinds.Clear()
+	s.namespaces.Clear()
+	wanted, usedKinds := sets.New[manifest.ID](), sets.New[schema.GroupKind]()
+	for _, t := range tasks {
+		wanted.Insert(t.id(), manifest.ID{Kind: namespaceKind.Kind, Name: t.GetNamespace()})
+		usedKinds.Insert(t.groupKind())
+		s.include(t.id())
+	}
+	members = slices.DeleteFunc(members, func(m member) bool {
+		id := manifest.IDOf(m.Unstructured)
+		// A hook of the install, such as a generated Secret, is in no upgrade's input.
+		stays := wanted.Has(id) || text(m.Unstructured, "metadata", "annotations", hookAnnotation) != "" ||
+			id.GroupKind() == crdKind && usedKinds.Has(definedKind(m.Unstructured))
+		if stays {
+			s.include(id)
+		}
+		return stays
+	})
+	outcomes, err := s.drop(ctx, members)
+	if err != nil {
+		return outcomes, err
+	}
+	return outcomes, s.save(ctx)
+}
+
+func (s *applySet) include(id manifest.ID) {
+	s.kinds.Insert(id.GroupKind().String())
+	s.namespaces.Insert(id.Namespace)
+}
+
+// members lists by label, and leaves out what a controller made with copied labels.
+func (s *applySet) members(ctx context.Context, kinds *kube.Kinds) ([]member, error) {
+	var found []member
+	for _, name := range sets.List(s.kinds) {
+		kind, served := kinds.Preferred[schema.ParseGroupKind(name)]
+		if !served {
+			continue
+		}
+		namespaces := []string{""}
+		if kind.Namespaced {
+			namespaces = sets.List(s.namespaces)
+		}
+		for _, namespace := range namespaces {
+			list, err := kube.Retry(ctx, func() (*unstructured.UnstructuredList, error) {
+				return s.client.Objects(kind, namespace).List(ctx, metav1.ListOptions{LabelSelector: s.selector()})
+			})
+			if apierrors.IsNotFound(err) {
+				continue
+			}
+			if err != nil {
+				return nil, fmt.Errorf("look for objects to prune: %w", err)
+			}
+			for _, object := range list.Items {
+				if appliedByUs(&object) {
+					found = append(found, member{&object, kind})
+				}
+			}
+		}
+	}
+	return found, nil
+}
+
+func (s *applySet) selector() string { return partOfLabel + "=" + setID(s.Owner) }
+
+// appliedByUs is true if the ApplySet label came by server-side apply, together with our fingerprint.
+func appliedByUs(u *unstructured.Unstructured) bool {
+	return slices.ContainsFunc(u.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		owned, _ := ownedBy(u, entry.Manager)
+		return owned["f:metadata"]["f:labels"]["f:"+partOfLabel] != nil && owned["f:metadata"]["f:annotations"]["f:"+appliedAnnotation] != nil
+	}) && metav1.GetControllerOfNoCopy(u) == nil
+}
+
+// stage orders deletions: custom resources go while their operator still runs, webhooks before
+// their backends, and namespaces and definitions last.
+func (m member) stage() int {
+	switch kind := m.GroupVersionKind().GroupKind(); {
+	case !isBuiltIn(kind.Group):
+		return 0
+	case kind.Group == "admissionregistration.k8s.io" || kind == apiServiceKind:
+		return 1
+	case kind == namespaceKind || kind == crdKind:
+		return 3
+	}
+	return 2
+}
+
+func (s *applySet) drop(ctx context.Context, members []member) ([]Outcome, error) {
+	slices.SortStableFunc(members, func(a, b member) int { return cmp.Compare(a.stage(), b.stage()) })
+	outcomes := []Outcome{}
+	var batch []member
+	for i, m := range members {
+		outcome := Outcome{ID: manifest.IDOf(m.Unstructured), Action: Kept, Detail: "it may hold data; --prune-data deletes it"}
+		if holdsData(m.Unstructured) && !s.PruneData {
+			s.include(outcome.ID)
+			outcomes = append(outcomes, outcome)
+			s.report(outcome)
+		} else {
+			batch = append(batch, m)
+		}
+		if i+1 < len(members) && members[i+1].stage() == m.stage() {
+			continue
+		}
+		if err := s.deleteAll(ctx, batch); err != nil {
+			return outcomes, err
+		}
+		for _, gone := range batch {
+			outcome := Outcome{ID: manifest.IDOf(gone.Unstructured), Action: Pruned, Before: gone.Unstructured}
+			outcomes = append(outcomes, outcome)
+			s.report(outcome)
+		}
+		batch = nil
+	}
+	return outcomes, nil
+}
+
+func (s *applySet) deleteAll(ctx context.Context, batch []member) error {
+	if s.DryRun {
+		return nil
+	}
+	var group errgroup.Group
+	group.SetLimit(inFlight)
+	shelves := map[shelfKey][]member{}
+	for _, m := range batch {
+		key := shelfKey{m.GroupVersionKind(), m.GetNamespace()}
+		shelves[key] = append(shelves[key], m)
+		group.Go(func() error {
+			if err := remove(ctx, s.client.Objects(m.kind, m.GetNamespace()), m.GetName(), new(m.GetUID())); err != nil {
+				return fmt.Errorf("prune %s: %w", manifest.IDOf(m.Unstructured), err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil || !s.Wait {
+		return err
+	}
+	defer s.Events.Idle("pruning")
+	for _, members := range shelves {
+		doomed := sets.New[string]()
+		for _, m := range members {
+			doomed.Insert(string(m.GetUID()))
+		}
+		waitsFor := event.Count(len(members), members[0].GetKind())
+		err := kube.AwaitGone(ctx, s.client.Objects(members[0].kind, members[0].GetNamespace()), kube.Filter{Labels: s.selector()}, func(u *unstructured.Unstructured) bool {
+			if doomed.Has(string(u.GetUID())) {
+				waitsFor = fmt.Sprintf("%s (finalizers %v)", manifest.IDOf(u), u.GetFinalizers())
+				s.Events.Waitf(ctx, "pruning", "waiting for %s to go", waitsFor)
+			}
+			return doomed.Has(string(u.GetUID()))
+		})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("%s is still being deleted: %w\nrun the same command to carry on", waitsFor, err)
+		}
+	}
+	return nil
+}

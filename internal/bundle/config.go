@@ -1,0 +1,131 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/yamlfile"
+)
+
+// Unnamed stands for a bundle without a name in the cluster's records and labels.
+const Unnamed = "unnamed"
+
+// Config is skerry.yaml.
+type Config struct {
+	APIVersion string        `json:"apiVersion"`
+	Kind       string        `json:"kind"`
+	Name       string        `json:"name"`
+	Version    string        `json:"version"`
+	Manifests  []string      `json:"manifests"`
+	Charts     []ChartConfig `json:"charts"`
+	Images     []string      `json:"images"`
+	SkipImages []string      `json:"skipImages"`
+	Archives   []string      `json:"archives"`
+	Platforms  []string      `json:"platforms"`
+
+	// Dir is the folder that the paths are relative to.
+	Dir string `json:"-"`
+}
+
+// ChartConfig is a chart in skerry.yaml. Path is a folder, a .tgz, or oci://REPOSITORY:VERSION.
+type ChartConfig struct {
+	Path      string   `json:"path"`
+	Name      string   `json:"name"`
+	Namespace string   `json:"namespace"`
+	Values    []string `json:"values"`
+}
+
+// Resolve returns a path of the file as seen from the working folder. Backslashes count as separators.
+func (c Config) Resolve(path string) string {
+	path = filepath.FromSlash(strings.ReplaceAll(path, `\`, "/"))
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(c.Dir, path)
+}
+
+// ReadConfig reads skerry.yaml. Documents of the kind Cluster may share the file.
+func ReadConfig(path string) (Config, error) {
+	config := Config{Dir: filepath.Dir(path)}
+	data, err := yamlfile.Read(path)
+	if err != nil {
+		return config, err
+	}
+	docs, err := yamlfile.Parse(path, data, yamlfile.Options{})
+	if err != nil {
+		return config, err
+	}
+	found := false
+	for _, doc := range docs {
+		kind, version := doc.Field("kind"), doc.Field("apiVersion")
+		switch {
+		case kind.Text() == "Cluster" && len(docs) > 1:
+			continue
+		case !kind.IsNull() && kind.Text() != "Bundle":
+			return config, kind.Position().Errorf("kind is %q, not Bundle\npass manifests with -f", kind.Text())
+		case !version.IsNull() && version.Text() != "skerry.dev/v1":
+			return config, version.Position().Errorf("apiVersion is %q, and this skerry reads skerry.dev/v1", version.Text())
+		case found:
+			return config, doc.Position().Errorf("this is a second Bundle\ngive each its own file")
+		}
+		found = true
+		if err := doc.Decode(&config); err != nil {
+			return config, err
+		}
+		if err := config.check(doc); err != nil {
+			return config, err
+		}
+	}
+	return config, nil
+}
+
+func (c Config) check(doc yamlfile.Node) error {
+	var errs []error
+	report := func(at yamlfile.Node, err error) {
+		if err != nil {
+			errs = append(errs, at.Position().Errorf("%w", err))
+		}
+	}
+	if c.Name != "" {
+		report(doc.Field("name"), CheckName(c.Name))
+	}
+	for _, field := range []string{"manifests", "images", "skipImages", "archives", "platforms"} {
+		items, _ := doc.Field(field).Items()
+		for _, item := range items {
+			if item.Text() == "" {
+				report(item, fmt.Errorf("an entry of %s is empty", field))
+			} else if field == "images" || field == "skipImages" {
+				_, err := manifest.Normalize(item.Text())
+				report(item, err)
+			}
+		}
+	}
+	charts, _ := doc.Field("charts").Items()
+	for i, chart := range c.Charts {
+		if chart.Path == "" {
+			report(charts[i], errors.New("a chart needs a path"))
+		}
+		for _, name := range []string{chart.Name, chart.Namespace} {
+			if name != "" && len(validation.IsDNS1123Label(name)) > 0 {
+				report(charts[i], fmt.Errorf("%q may hold only lower-case letters, digits and dashes", name))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// CheckName refuses a name that the cluster's records could not carry.
+func CheckName(name string) error {
+	if len(validation.IsDNS1123Label(name)) > 0 {
+		return fmt.Errorf("the name %q must be 1 to 63 lower-case letters, digits and dashes", name)
+	}
+	if name == Unnamed || strings.HasPrefix(name, Unnamed+"-") {
+		return fmt.Errorf("the name %q is kept for bundles that have none", name)
+	}
+	return nil
+}

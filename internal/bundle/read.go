@@ -1,0 +1,198 @@
+package bundle
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"reflect"
+	"runtime"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
+
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/yamlfile"
+)
+
+// ErrNotBundle means that a file does not start as a bundle does.
+var ErrNotBundle = errors.New("is no bundle")
+
+// Bundle is an open bundle.
+type Bundle struct {
+	Root
+	Path   string
+	Digest digest.Digest // of the root document, and so of the whole
+	Store  oci.Layout
+	closer io.Closer
+}
+
+// Open opens a bundle file.
+func Open(path string) (*Bundle, error) {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s does not exist", path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	b, err := Read(path, f, info.Size())
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	b.closer = f
+	return b, nil
+}
+
+// Close releases the file that Open opened.
+func (b *Bundle) Close() error { return b.closer.Close() }
+
+func startsAsBundle(r io.ReaderAt) bool {
+	h, err := tar.NewReader(io.NewSectionReader(r, 0, 4096)).Next()
+	return err == nil && h.Name == rootFile
+}
+
+// Read checks a bundle's structure: that its root is intact and that no blob is cut off.
+// Verify checks the blobs' contents.
+func Read(name string, r io.ReaderAt, size int64) (*Bundle, error) {
+	if !startsAsBundle(r) {
+		return nil, fmt.Errorf("%s %w\nmake one with `skerry pack`", name, ErrNotBundle)
+	}
+	layout, tarErr := oci.OpenTar(r, size)
+	b := &Bundle{Path: name, Store: layout}
+	rootJSON, err := layout.ReadFile(rootFile)
+	if err == nil {
+		// Only these two fields are the same in every format.
+		var head struct {
+			Format   int    `json:"format"`
+			PackedBy string `json:"packedBy"`
+		}
+		if json.Unmarshal(rootJSON, &head) == nil && head.Format > Format {
+			return nil, fmt.Errorf("%s has format %d, and this skerry reads up to %d\nuse skerry %s or later", name, head.Format, Format, head.PackedBy)
+		}
+		b.Digest, err = digest.FromBytes(rootJSON), json.Unmarshal(rootJSON, &b.Root)
+	}
+	switch {
+	case errors.Is(tarErr, io.ErrUnexpectedEOF):
+		return nil, b.truncated(size)
+	case tarErr != nil:
+		return nil, b.damaged(tarErr)
+	case err != nil:
+		return nil, b.damaged(fmt.Errorf("%s: %w", rootFile, err))
+	}
+	if err := b.checkStructure(); errors.Is(err, fs.ErrNotExist) {
+		return nil, b.truncated(size)
+	} else if err != nil {
+		return nil, b.damaged(err)
+	}
+	return b, nil
+}
+
+func (b *Bundle) checkStructure() error {
+	marker, err := b.Store.ReadFile(ocispec.ImageLayoutFile)
+	if err != nil {
+		return err
+	}
+	data, err := b.Store.ReadFile(ocispec.ImageIndexFile)
+	if err != nil {
+		return err
+	}
+	var index ocispec.Index
+	if string(marker) != layoutMarker || json.Unmarshal(data, &index) != nil || !reflect.DeepEqual(index, b.index(b.Digest)) {
+		return errors.New("its root document and its index disagree")
+	}
+	for _, d := range b.Blobs {
+		if err := d.Digest.Validate(); err != nil {
+			return fmt.Errorf("%q: %w", d.Digest, err)
+		}
+		f, err := b.Store(oci.BlobPath(d))
+		if err != nil {
+			return err
+		}
+		if f.Size() != d.Size {
+			return &oci.MismatchError{Digest: d.Digest}
+		}
+	}
+	return nil
+}
+
+func (b *Bundle) truncated(size int64) error {
+	return fmt.Errorf("%s is truncated: it ends after %d bytes\ncopy it again, and check that the medium has room and takes large files", b.Path, size)
+}
+
+func (b *Bundle) damaged(cause error) error {
+	return fmt.Errorf("%s is damaged or was altered: %w\ncopy it again, or pack it anew", b.Path, cause)
+}
+
+// Verify checks every blob against its digest.
+func (b *Bundle) Verify(ctx context.Context, events event.Sink) error {
+	meter := events.Meter(b.Path, "verifying", oci.TotalSize(b.Blobs))
+	defer meter.Close()
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(min(runtime.NumCPU(), 4))
+	for _, d := range b.Blobs {
+		group.Go(func() error { return oci.Copy(groupCtx, meter, b.Store, d) })
+	}
+	if err := group.Wait(); err != nil && ctx.Err() == nil {
+		return b.damaged(err)
+	}
+	return ctx.Err()
+}
+
+// OpenVerified is Open and then Verify.
+func OpenVerified(ctx context.Context, path string, events event.Sink) (*Bundle, error) {
+	b, err := Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.Verify(ctx, events); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+// OCIImages returns the images with their blobs.
+func (b *Bundle) OCIImages() []oci.Image {
+	images := make([]oci.Image, len(b.Images))
+	for i, image := range b.Images {
+		images[i] = oci.Image{Name: image.Name, Target: image.Target, Store: b.Store}
+	}
+	return images
+}
+
+// Objects parses the manifests.
+func (b *Bundle) Objects(ctx context.Context) ([]manifest.Object, error) {
+	files := make([]manifest.File, len(b.Manifests))
+	for i, f := range b.Manifests {
+		data, err := oci.Read(ctx, b.Store, f.Blob, yamlfile.MaxSize)
+		if err != nil {
+			return nil, b.damaged(err)
+		}
+		files[i] = manifest.File{Name: f.Name, Data: data}
+	}
+	return manifest.Parse(files...)
+}
+
+// Release returns a chart with the values that it was packed with.
+func (b *Bundle) Release(ctx context.Context, chart Chart) (manifest.Release, error) {
+	archive, err := oci.Read(ctx, b.Store, chart.Archive, yamlfile.MaxSize)
+	if err != nil {
+		return manifest.Release{}, b.damaged(err)
+	}
+	values, err := oci.ReadJSON[manifest.Values](ctx, b.Store, chart.Values)
+	if err != nil {
+		return manifest.Release{}, b.damaged(err)
+	}
+	return manifest.Release{Name: chart.Name, Namespace: chart.Namespace, Archive: archive, Values: values}, nil
+}

@@ -1,0 +1,86 @@
+// Package bundle is the file that crosses the air gap: an OCI image layout in a plain tar,
+// led by a root document that lists everything in it.
+package bundle
+
+import (
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"skerry.dev/skerry/internal/oci"
+)
+
+// Format is the newest version of the format that this program reads, and the one that it writes.
+const Format = 1
+
+const (
+	rootFile     = "skerry.json"
+	layoutMarker = `{"imageLayoutVersion":"1.0.0"}`
+	// rootAnnotation holds the root document's digest in index.json, so that damage to either shows.
+	rootAnnotation = "dev.skerry.root.digest"
+)
+
+// Media types of the blobs that are not parts of images.
+const (
+	MediaTypeManifest = "application/yaml"
+	MediaTypeChart    = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+	MediaTypeValues   = "application/json"
+)
+
+// Root is the first file of a bundle. It lists every blob by digest, so a signature of it covers them all.
+type Root struct {
+	Format    int              `json:"format"`
+	PackedBy  string           `json:"packedBy"` // the version of Skerry, which can read this format
+	Name      string           `json:"name,omitempty"`
+	Version   string           `json:"version,omitempty"`
+	Images    []Image          `json:"images"`
+	Skipped   []string         `json:"skippedImages,omitempty"` // named by the manifests, and left out on purpose
+	Manifests []File           `json:"manifests"`
+	Charts    []Chart          `json:"charts,omitempty"`
+	Agents    []Agent          `json:"agents,omitempty"`
+	Blobs     []oci.Descriptor `json:"blobs"`
+}
+
+// Image is a name and the manifest or index that it stands for, with the digest that its source gave it.
+type Image struct {
+	Name      string         `json:"name"`
+	Target    oci.Descriptor `json:"target"`
+	Platforms []string       `json:"platforms"` // those whose blobs are in the bundle
+}
+
+// File is a manifest file as the user wrote it. Its name is only ever shown, never opened.
+type File struct {
+	Name string         `json:"name"`
+	Blob oci.Descriptor `json:"blob"`
+}
+
+// Chart is a Helm chart, to be rendered on site.
+type Chart struct {
+	Name      string         `json:"name"`
+	Namespace string         `json:"namespace,omitempty"`
+	Archive   oci.Descriptor `json:"archive"`
+	Values    oci.Descriptor `json:"values"`
+}
+
+// Agent is a Linux build of Skerry, as the layer of the agent's image.
+type Agent struct {
+	Arch        string         `json:"arch"`
+	Interpreter string         `json:"interpreter,omitempty"`
+	Layer       oci.Descriptor `json:"layer"`
+}
+
+// index is the layout's index.json, by which other tools find the images.
+func (r Root) index(root digest.Digest) ocispec.Index {
+	index := ocispec.Index{
+		Versioned:   specs.Versioned{SchemaVersion: 2},
+		MediaType:   ocispec.MediaTypeImageIndex,
+		Manifests:   []oci.Descriptor{},
+		Annotations: map[string]string{rootAnnotation: root.String()},
+	}
+	for _, image := range r.Images {
+		d := image.Target
+		d.Annotations = map[string]string{oci.NameAnnotation: image.Name, ocispec.AnnotationRefName: image.Name}
+		index.Manifests = append(index.Manifests, d)
+	}
+	return index
+}

@@ -1,0 +1,145 @@
+package bundle
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/oci"
+)
+
+// Builder collects a bundle's contents. It reads no blob until Write.
+type Builder struct {
+	Root    Root
+	small   oci.Memory
+	sources map[digest.Digest]source
+}
+
+type source struct {
+	blob  oci.Descriptor
+	store oci.Store
+	owner string
+}
+
+// Add includes blobs from a store. Errors in reading them name the owner.
+func (b *Builder) Add(owner string, store oci.Store, blobs ...oci.Descriptor) {
+	if b.sources == nil {
+		b.sources = map[digest.Digest]source{}
+	}
+	for _, d := range blobs {
+		if _, seen := b.sources[d.Digest]; !seen {
+			b.sources[d.Digest] = source{oci.Bare(d), store, owner}
+		}
+	}
+}
+
+// AddBytes includes data as a blob.
+func (b *Builder) AddBytes(mediaType string, data []byte) oci.Descriptor {
+	if b.small == nil {
+		b.small = oci.Memory{}
+	}
+	d := b.small.Add(mediaType, data)
+	b.Add(mediaType, b.small, d)
+	return d
+}
+
+// Finish returns the root document.
+func (b *Builder) Finish() Root {
+	root := b.Root
+	root.Format, root.Blobs = Format, []oci.Descriptor{}
+	root.Manifests = append([]File{}, root.Manifests...)
+	root.Images = append([]Image{}, root.Images...)
+	slices.SortFunc(root.Images, func(a, b Image) int { return cmp.Compare(a.Name, b.Name) })
+	for _, d := range slices.Sorted(maps.Keys(b.sources)) {
+		root.Blobs = append(root.Blobs, b.sources[d].blob)
+	}
+	return root
+}
+
+// CheckTarget refuses a path that holds something other than a bundle.
+func CheckTarget(path string) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if info.Mode().IsRegular() {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		if startsAsBundle(f) {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s exists and is no bundle, so it will not be overwritten\nthe first argument is the bundle to write, such as site.skerry", path)
+}
+
+// Write saves the bundle. The file takes its name only when it is complete and on disk.
+// The same contents give the same bytes.
+func (b *Builder) Write(ctx context.Context, path string, events event.Sink) error {
+	partial := path + ".partial"
+	f, err := os.Create(partial)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(partial)
+	if err = b.write(ctx, f, path, events); err == nil {
+		err = f.Sync()
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(partial, path)
+}
+
+func (b *Builder) write(ctx context.Context, out io.Writer, subject string, events event.Sink) error {
+	root := b.Finish()
+	rootJSON, err := json.MarshalIndent(root, "", " ")
+	if err != nil {
+		return err
+	}
+	indexJSON, err := json.Marshal(root.index(digest.FromBytes(rootJSON)))
+	if err != nil {
+		return err
+	}
+	w := tar.NewWriter(out)
+	for _, f := range []struct {
+		name string
+		data []byte
+	}{{rootFile, rootJSON}, {ocispec.ImageLayoutFile, []byte(layoutMarker)}, {ocispec.ImageIndexFile, indexJSON}} {
+		if err := w.WriteHeader(&tar.Header{Name: f.name, Mode: 0o644, Size: int64(len(f.data))}); err != nil {
+			return err
+		}
+		if _, err := w.Write(f.data); err != nil {
+			return err
+		}
+	}
+	meter := events.Meter(subject, "writing", oci.TotalSize(root.Blobs))
+	defer meter.Close()
+	for _, d := range root.Blobs {
+		if err := w.WriteHeader(&tar.Header{Name: oci.BlobPath(d), Mode: 0o644, Size: d.Size}); err != nil {
+			return err
+		}
+		from := b.sources[d.Digest]
+		if err := oci.Copy(ctx, io.MultiWriter(w, meter), from.store, d); err != nil {
+			return fmt.Errorf("%s: %w", from.owner, err)
+		}
+	}
+	return w.Close()
+}

@@ -1,0 +1,75 @@
+package cli_test
+
+import (
+	"go/build"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
+)
+
+func TestAClusterThatDoesNotAnswerGetsOneClearMessage(t *testing.T) {
+	website := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer website.Close()
+	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	defer silent.Close()
+	untrusted := httptest.NewTLSServer(nil)
+	defer untrusted.Close()
+	for server, want := range map[string]string{
+		"https://127.0.0.1:1": "does not answer: connect: connection refused",
+		silent.URL:            "does not answer: timed out",
+		website.URL:           "is no Kubernetes API server",
+		untrusted.URL:         "cannot be trusted",
+	} {
+		skerry := clitest.Skerry{Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+		testenv.Must(t, kubetest.WriteKubeconfig(skerry.Kubeconfig, &rest.Config{Host: server, BearerToken: "t"}))
+		out := skerry.Fails(t, "status", "--timeout=2s").Says(server, want, "\n       check ").Output()
+		testenv.Equal(t, strings.Count(out, "error:"), 1)
+	}
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	clitest.Skerry{Kubeconfig: testenv.File(t, "empty", "")}.Fails(t, "status").Says("there is no kubeconfig")
+}
+
+func TestUsageErrorsPointToTheHelp(t *testing.T) {
+	var skerry clitest.Skerry
+	skerry.Fails(t, "deploy").Says("usage: skerry deploy BUNDLE", "skerry deploy --help")
+	skerry.Fails(t, "status", "-o", "xml").Says("json or yaml")
+	skerry.Fails(t, "deplyo").Says("deploy")
+	t.Setenv("SKERRY_START_TIMEOUT", "soon")
+	skerry.Fails(t, "inject", "x").Says("SKERRY_START_TIMEOUT")
+	skerry.Fails(t, "inject", "x", "--start-timeout=1s").Says("x: it does not exist")
+}
+
+// A package may import only those after it.
+var layers = []string{
+	"cli", "progress", "deploy", "pack", "inject", "apply", "drain", "guard", "agent", "loader", "source", "bundle", "manifest",
+	"placement", "evict", "oci", "yamlfile", "kube", "event", "suggest", "version",
+}
+
+func TestImportsPointDown(t *testing.T) {
+	entries, err := os.ReadDir("..")
+	testenv.Must(t, err)
+	for _, entry := range entries {
+		if strings.Contains(entry.Name(), "test") {
+			continue
+		}
+		pkg, err := build.ImportDir(filepath.Join("..", entry.Name()), 0)
+		testenv.Must(t, err)
+		own := slices.Index(layers, entry.Name())
+		for _, path := range pkg.Imports {
+			path, ours := strings.CutPrefix(path, "skerry.dev/skerry/internal/")
+			if top, _, _ := strings.Cut(path, "/"); ours && (own < 0 || slices.Index(layers, top) < own) {
+				t.Errorf("%s imports %s", entry.Name(), path)
+			}
+		}
+	}
+}

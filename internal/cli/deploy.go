@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/progress"
+)
+
+// deployFlags are those that deploy, rollback and diff draw on.
+type deployFlags struct {
+	deploy.Options
+	inject injectFlags
+	yes    bool
+}
+
+func (o *deployFlags) add(f *pflag.FlagSet) {
+	o.inject.add(f)
+	addWriting(f, &o.Apply)
+	addRunning(f, &o.Apply)
+}
+
+func (o *deployFlags) addValues(f *pflag.FlagSet) {
+	f.StringArrayVar(&o.Values, "values", nil, "a `file` of this site's chart values, remembered for next time; with several charts, CHART=FILE")
+	f.StringArrayVar(&o.Set, "set", nil, "a chart value as `key=value`; with several charts, CHART:key=value")
+	f.BoolVar(&o.ResetValues, "reset-values", false, "forget the values of earlier deploys")
+	f.BoolVar(&o.AllowMissingImages, "allow-missing-images", false, "accept values that call for images outside the bundle")
+	f.BoolVar(&o.TakeOverHelm, "take-over-helm", false, "adopt a release that Helm installed")
+}
+
+func (o *deployFlags) connect(ctx context.Context, a *app, cmd *cobra.Command) (*kube.Client, deploy.Options, error) {
+	options := o.Options
+	var err error
+	if !o.ObjectsOnly {
+		if options.Inject, err = o.inject.options(a); err != nil {
+			return nil, options, err
+		}
+	}
+	client, err := a.connect(ctx)
+	if err != nil {
+		return nil, options, err
+	}
+	options.Apply, err = a.completeApply(cmd, o.Apply)
+	options.Inject.DryRun, options.Confirm, options.Delivered = o.Apply.DryRun, a.confirm(ctx, o.yes), a.reportNodes
+	return client, options, err
+}
+
+func (o *deployFlags) deploy(ctx context.Context, a *app, cmd *cobra.Command, path string, events event.Sink) (deploy.Result, error) {
+	b, err := bundle.OpenVerified(ctx, path, events)
+	if err != nil {
+		return deploy.Result{}, err
+	}
+	defer b.Close()
+	client, options, err := o.connect(ctx, a, cmd)
+	if err != nil {
+		return deploy.Result{}, err
+	}
+	options.Apply.Events = events
+	return deploy.Run(ctx, client, b, options)
+}
+
+func (a *app) deployCommand() *cobra.Command {
+	var flags deployFlags
+	cmd := &cobra.Command{
+		Use:     "deploy BUNDLE",
+		Short:   "Deliver a bundle's images, apply its manifests, and wait until they run",
+		Example: "  skerry deploy site.skerry\n  skerry deploy site.skerry --values site.yaml",
+		Args:    arguments(1, 1),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+		result, err := flags.deploy(ctx, a, cmd, args[0], a.events())
+		return a.finishDeploy(result, err, flags.Apply.DryRun)
+	})
+	flags.add(cmd.Flags())
+	flags.addValues(cmd.Flags())
+	cmd.Flags().BoolVarP(&flags.yes, "yes", "y", false, "deploy an older version without asking")
+	return cmd
+}
+
+func (a *app) finishDeploy(result deploy.Result, err error, dryRun bool) error {
+	return finish(a, result, err, func(w io.Writer) {
+		r := result.Record
+		state := "is " + string(r.Status)
+		if dryRun {
+			state = "would be deployed"
+		}
+		fmt.Fprintf(w, "%s %s as revision %d\n", progress.Printable(strings.TrimSpace(r.Name+" "+r.Version)), state, r.Revision)
+	})
+}

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/internal/apply"
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/progress"
+)
+
+// The exit codes of kubectl diff.
+const (
+	diffFound  = 1
+	diffFailed = 2
+)
+
+type change struct {
+	apply.Outcome
+	Diff          string `json:"diff"`
+	before, after string
+}
+
+func (a *app) diffCommand() *cobra.Command {
+	var flags applyFlags
+	var charts deployFlags
+	cmd := &cobra.Command{
+		Use:   "diff (BUNDLE | -f PATH | -k DIR)...",
+		Short: "Show what apply or deploy would change",
+		Long: "Show what apply or deploy would change. Secrets are masked.\n\n" +
+			"The exit code is 0 without differences, 1 with some, and 2 on an error.\n" +
+			"KUBECTL_EXTERNAL_DIFF names a program to show them with.",
+		Args: arguments(0, 1),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) (err error) {
+		flags.DryRun = true
+		quiet := event.Sink(func(e event.Event) {
+			if e.Kind != event.Result {
+				a.display.Handle(e)
+			}
+		})
+		var result apply.Result
+		switch {
+		case len(args) == 0:
+			result, err = flags.run(ctx, a, cmd, quiet)
+		case len(flags.sources.Paths)+len(flags.sources.Kustomizations) > 0:
+			err = usageError(cmd, errors.New("give a bundle or manifests, not both"))
+		default:
+			charts.Apply, charts.ObjectsOnly = flags.Options, true
+			deployed, deployErr := charts.deploy(ctx, a, cmd, args[0], quiet)
+			result, err = deployed.Result, deployErr
+		}
+		if err != nil {
+			return err
+		}
+		return a.showChanges(ctx, result)
+	})
+	flags.add(cmd.Flags())
+	charts.addValues(cmd.Flags())
+	return cmd
+}
+
+func (a *app) showChanges(ctx context.Context, result apply.Result) (err error) {
+	changes := []change{}
+	for _, outcome := range result.Objects {
+		c := change{Outcome: outcome}
+		if c.before, c.after, err = outcome.Texts(); err != nil {
+			return err
+		}
+		if c.before != c.after {
+			c.Diff = udiff.Unified("live "+outcome.String(), "new "+outcome.String(), c.before, c.after)
+			changes = append(changes, c)
+		}
+	}
+	if program := strings.Fields(os.Getenv("KUBECTL_EXTERNAL_DIFF")); len(program) > 0 && a.output == "" {
+		err = a.externalDiff(ctx, program, changes)
+	} else {
+		err = finish(a, struct {
+			Objects []change `json:"objects"`
+		}{changes}, nil, func(w io.Writer) {
+			for _, c := range changes {
+				fmt.Fprint(w, progress.Printable(c.Diff))
+			}
+		})
+	}
+	if err == nil && len(changes) > 0 {
+		return exitError{code: diffFound}
+	}
+	return err
+}
+
+// externalDiff gives the program two folders, as kubectl does.
+func (a *app) externalDiff(ctx context.Context, program []string, changes []change) error {
+	a.display.Close()
+	dir, err := os.MkdirTemp("", "skerry-diff-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	live, merged := filepath.Join(dir, "LIVE"), filepath.Join(dir, "MERGED")
+	err = errors.Join(os.Mkdir(live, 0o700), os.Mkdir(merged, 0o700))
+	for _, c := range changes {
+		name := url.QueryEscape(strings.Join([]string{c.GroupKind().String(), c.Namespace, c.Name}, ".")) + ".yaml"
+		err = errors.Join(err, os.WriteFile(filepath.Join(live, name), []byte(c.before), 0o600), os.WriteFile(filepath.Join(merged, name), []byte(c.after), 0o600))
+	}
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, program[0], slices.Concat(program[1:], []string{live, merged})...)
+	cmd.Stdout, cmd.Stderr = a.Out, a.Err
+	if err := cmd.Run(); err != nil && cmd.ProcessState.ExitCode() != diffFound {
+		return fmt.Errorf("KUBECTL_EXTERNAL_DIFF: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/internal/deploy"
+)
+
+func (a *app) historyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "history NAME",
+		Short: "List an application's revisions",
+		Args:  arguments(1, 1),
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			client, err := a.connect(ctx)
+			if err != nil {
+				return err
+			}
+			history, err := deploy.History(ctx, client, args[0])
+			if err == nil && len(history) == 0 {
+				err = deploy.Unknown(ctx, client, args[0])
+			}
+			return finish(a, struct {
+				Revisions []deploy.Record `json:"revisions"`
+			}{history}, err, func(w io.Writer) {
+				var rows [][]string
+				for _, r := range history {
+					status := string(r.Status)
+					if r.RollbackOf > 0 {
+						status += fmt.Sprintf(", back to %d", r.RollbackOf)
+					}
+					rows = append(rows, []string{strconv.Itoa(r.Revision), cmp.Or(r.Version, "-"), status, when(r.When), r.Who})
+				}
+				table(w, "REVISION\tVERSION\tSTATUS\tWHEN (UTC)\tWHO", rows)
+			})
+		}),
+	}
+}
+
+func when(t time.Time) string { return t.UTC().Format("2006-01-02 15:04") }

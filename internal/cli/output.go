@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+	"sigs.k8s.io/yaml"
+
+	"skerry.dev/skerry/internal/progress"
+)
+
+// format is the value of -o. Empty means text for people.
+type format string
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(value string) error {
+	if value != "json" && value != "yaml" {
+		return errors.New("it must be json or yaml")
+	}
+	*f = format(value)
+	return nil
+}
+
+// finish prints a verb's result, as a document or through text, and returns the verb's error.
+// A document is printed after a failure too, so that a script can see how far the run came.
+func finish[T any](a *app, result T, err error, text func(io.Writer)) error {
+	a.display.Close()
+	if a.output == "" {
+		if err == nil {
+			text(a.Out)
+		}
+		return err
+	}
+	document, encodeErr := json.MarshalIndent(result, "", "  ")
+	if document = append(document, '\n'); encodeErr == nil && a.output == "yaml" {
+		document, encodeErr = yaml.JSONToYAML(document)
+	}
+	if encodeErr == nil {
+		_, encodeErr = a.Out.Write(document)
+	}
+	if err != nil {
+		return err
+	}
+	return encodeErr
+}
+
+// table aligns rows under a header.
+func table(out io.Writer, header string, rows [][]string) {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, header)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = strings.Join(strings.Fields(progress.Printable(cell)), " ")
+		}
+		fmt.Fprintln(w, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+	}
+	w.Flush()
+}
+
+func size(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
+
+// dryRunMark ends a line that reports what a dry run would have done.
+func dryRunMark(dryRun bool) string {
+	if dryRun {
+		return " (dry run)"
+	}
+	return ""
+}

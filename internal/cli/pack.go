@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/pack"
+)
+
+const defaultConfig = "skerry.yaml"
+
+func (a *app) packCommand() *cobra.Command {
+	var (
+		options     pack.Options
+		given       bundle.Config
+		configFile  string
+		fromCluster bool
+	)
+	cmd := &cobra.Command{
+		Use:   "pack BUNDLE",
+		Short: "Put manifests and every image they name into one file",
+		Long: "Put manifests and every image they name into one file.\n\n" +
+			"Images come from the --from archives first, and then from their registries.\n" +
+			"With no input named, ./skerry.yaml is read.",
+		Example: "  skerry pack site.skerry -f app/ --from images/app.tar\n  skerry pack site.skerry -c skerry.yaml",
+		Args:    arguments(1, 1),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) (err error) {
+		inputs := len(options.Manifests.Paths) + len(options.Manifests.Kustomizations) + len(given.Images) + len(options.Archives)
+		if _, err := os.Stat(defaultConfig); err == nil && configFile == "" && inputs == 0 {
+			configFile = defaultConfig
+		}
+		if options.Config, err = mergeConfig(configFile, given); err != nil {
+			return err
+		}
+		if fromCluster {
+			if options.TrialCluster, err = a.connect(ctx); err != nil {
+				return err
+			}
+		}
+		if options.Registry.CacheDir == "" {
+			cache, _ := os.UserCacheDir()
+			options.Registry.CacheDir = filepath.Join(cmp.Or(cache, os.TempDir()), "skerry")
+		}
+		options.Manifests.Stdin, options.Events = a.In, a.events()
+		result, err := pack.Run(ctx, args[0], options)
+		return finish(a, result, err, func(w io.Writer) {
+			if options.DryRun {
+				printContents(w, result.Root)
+			}
+			fmt.Fprintf(w, "%s: %s%s\n", args[0], summary(result.Root), dryRunMark(options.DryRun))
+		})
+	})
+	f := cmd.Flags()
+	f.StringVarP(&configFile, "config", "c", "", "the bundle's `file`, skerry.yaml")
+	addSources(f, &options.Manifests, true)
+	f.StringArrayVar(&given.Images, "image", nil, "a further image, by `name`")
+	f.StringArrayVar(&given.SkipImages, "skip-image", nil, "leave out the image of this `name`")
+	f.StringArrayVar(&options.Archives, "from", nil, "an OCI layout or docker-save `archive`; NAME=ARCHIVE names its only image")
+	f.StringSliceVar(&given.Platforms, "platform", nil, "the nodes' `platforms` (default linux/amd64)")
+	f.StringVar(&given.Name, "name", "", "the bundle's name, for pruning, history and rollback")
+	f.StringVar(&given.Version, "version", "", "the bundle's version")
+	f.BoolVar(&options.Offline, "offline", false, "never ask a registry")
+	f.BoolVar(&options.LikelyImages, "likely-images", false, "also pack images named in arguments, variables and ConfigMaps")
+	f.BoolVar(&fromCluster, "images-from-cluster", false, "also pack the images of the pods in the connected cluster")
+	f.StringArrayVar(&options.Agents, "agent", nil, "a Linux build of skerry, as a `file`, to run on the nodes")
+	f.StringArrayVar(&options.Registry.CAFiles, "ca-file", nil, "a PEM `file` of further authorities to trust for registries")
+	f.StringArrayVar(&options.Registry.Insecure, "insecure-registry", nil, "a registry `host` that may be reached over plain HTTP")
+	f.StringVar(&options.Registry.CacheDir, "blob-cache", "", "the `folder` for downloaded layers (default: the user's cache)")
+	addDryRun(f, &options.DryRun)
+	return cmd
+}
+
+// mergeConfig lays the flags over skerry.yaml.
+func mergeConfig(file string, flags bundle.Config) (config bundle.Config, err error) {
+	if flags.Name != "" {
+		err = bundle.CheckName(flags.Name)
+	}
+	if file != "" && err == nil {
+		config, err = bundle.ReadConfig(file)
+	}
+	config.Name, config.Version = cmp.Or(flags.Name, config.Name), cmp.Or(flags.Version, config.Version)
+	config.Images, config.SkipImages = append(config.Images, flags.Images...), append(config.SkipImages, flags.SkipImages...)
+	if len(flags.Platforms) > 0 {
+		config.Platforms = flags.Platforms
+	}
+	return config, err
+}
+
+func summary(root bundle.Root) string {
+	text := event.Count(len(root.Images), "image") + ", " + event.Count(len(root.Manifests), "manifest file")
+	if len(root.Charts) > 0 {
+		text += ", " + event.Count(len(root.Charts), "chart")
+	}
+	return text + ", " + size(oci.TotalSize(root.Blobs))
+}

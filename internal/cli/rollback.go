@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/internal/deploy"
+)
+
+func (a *app) rollbackCommand() *cobra.Command {
+	var flags deployFlags
+	cmd := &cobra.Command{
+		Use:   "rollback NAME [REVISION]",
+		Short: "Go back to the last healthy revision, without the old bundle",
+		Args:  arguments(1, 2),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) (err error) {
+		revision := 0
+		if len(args) == 2 {
+			if revision, err = strconv.Atoi(args[1]); err != nil || revision < 1 {
+				return fmt.Errorf("%q is no revision\n`skerry history` lists them by number", args[1])
+			}
+		}
+		client, options, err := flags.connect(ctx, a, cmd)
+		if err != nil {
+			return err
+		}
+		result, err := deploy.Rollback(ctx, client, args[0], revision, options)
+		return a.finishDeploy(result, err, flags.Apply.DryRun)
+	})
+	flags.add(cmd.Flags())
+	return cmd
+}

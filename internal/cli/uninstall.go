@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/internal/inject"
+)
+
+func (a *app) uninstallCommand() *cobra.Command {
+	var flags injectFlags
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Take Skerry, its images and its records out of the cluster",
+		Long: "Take Skerry, its images and its records out of the cluster.\n\n" +
+			"Applications stay. It refuses while a pod uses a delivered image.",
+		Args: arguments(0, 0),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		options, err := flags.options(a)
+		if err != nil {
+			return err
+		}
+		client, err := a.connect(ctx)
+		if err != nil {
+			return err
+		}
+		result, err := inject.Uninstall(ctx, client, force, options)
+		return finish(a, result, err, func(w io.Writer) {
+			for _, node := range result.Nodes {
+				if node.State == inject.Done || node.State == inject.Planned {
+					fmt.Fprintf(w, "node/%s cleaned%s\n", node.Name, dryRunMark(options.DryRun))
+				}
+			}
+			fmt.Fprintf(w, "skerry is uninstalled%s\n", dryRunMark(options.DryRun))
+		})
+	})
+	flags.addStarting(cmd.Flags())
+	cmd.Flags().BoolVar(&force, "force", false, "go on though pods use the images, or a node cannot be cleaned")
+	addDryRun(cmd.Flags(), &flags.DryRun)
+	return cmd
+}

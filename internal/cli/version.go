@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/version"
+)
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version, and the formats that it reads",
+		Args:  arguments(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			v := struct {
+				Version      string `json:"version"`
+				Platform     string `json:"platform"`
+				BundleFormat int    `json:"bundleFormat"`
+				RecordFormat int    `json:"recordFormat"`
+			}{version.String(), runtime.GOOS + "/" + runtime.GOARCH, bundle.Format, deploy.RecordFormat}
+			return finish(a, v, nil, func(w io.Writer) {
+				fmt.Fprintf(w, "skerry %s %s (bundle format %d, record format %d)\n", v.Version, v.Platform, v.BundleFormat, v.RecordFormat)
+			})
+		},
+	}
+}

@@ -1,0 +1,176 @@
+// Package clitest runs skerry's commands in tests, in this process or as a real program.
+package clitest
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+
+	"skerry.dev/skerry/internal/cli"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
+)
+
+// Skerry says how to run commands.
+type Skerry struct {
+	Kubeconfig string
+	Stdin      string
+	Program    string // empty to run in this process
+	Dir        string
+	Env        []string
+}
+
+// output is a stream that can be read while it is written.
+type output struct {
+	mu      sync.Mutex
+	text    strings.Builder
+	changes *kube.Signal
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	defer o.changes.Fire()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(p)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
+}
+
+// Command is a command that has been started.
+type Command struct {
+	t              testing.TB
+	args           []string
+	stdout, stderr output
+	changes        kube.Signal
+	interrupt      context.CancelFunc
+	process        *os.Process
+	ended          chan struct{}
+	code           int
+}
+
+// Start starts a command. It is interrupted when the test ends.
+func (s Skerry) Start(t testing.TB, args ...string) *Command {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*kubetest.Patience)
+	c := &Command{t: t, args: args, interrupt: cancel, ended: make(chan struct{})}
+	c.stdout.changes, c.stderr.changes = &c.changes, &c.changes
+	if s.Kubeconfig != "" {
+		args = append([]string{"--kubeconfig=" + s.Kubeconfig}, args...)
+	}
+	run := func() int {
+		return cli.Run(ctx, append([]string{"skerry"}, args...), cli.Streams{In: strings.NewReader(s.Stdin), Out: &c.stdout, Err: &c.stderr})
+	}
+	if s.Program != "" {
+		cmd := exec.CommandContext(ctx, s.Program, args...)
+		cmd.Dir, cmd.Env = s.Dir, append(os.Environ(), s.Env...)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(s.Stdin), &c.stdout, &c.stderr
+		cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+		testenv.Must(t, cmd.Start())
+		c.process, run = cmd.Process, func() int {
+			_ = cmd.Wait()
+			return cmd.ProcessState.ExitCode()
+		}
+	}
+	go func() {
+		c.code = run()
+		close(c.ended)
+		c.changes.Fire()
+	}()
+	t.Cleanup(func() {
+		cancel()
+		<-c.ended
+	})
+	return c
+}
+
+// OK runs a command that must succeed.
+func (s Skerry) OK(t testing.TB, args ...string) *Command {
+	t.Helper()
+	return s.Start(t, args...).Exits(0)
+}
+
+// Fails runs a command that must exit with 1.
+func (s Skerry) Fails(t testing.TB, args ...string) *Command {
+	t.Helper()
+	return s.Start(t, args...).Exits(1)
+}
+
+// Wait returns the exit code.
+func (c *Command) Wait() int {
+	<-c.ended
+	return c.code
+}
+
+// Exits waits for the command to end with a code.
+func (c *Command) Exits(code int) *Command {
+	c.t.Helper()
+	if c.Wait() != code {
+		c.t.Fatalf("skerry %s exited with %d, not %d:\n%s", strings.Join(c.args, " "), c.code, code, c.Output())
+	}
+	return c
+}
+
+// Running reports whether the command has not ended.
+func (c *Command) Running() bool {
+	select {
+	case <-c.ended:
+		return false
+	default:
+		return true
+	}
+}
+
+// Says waits until the command has printed all the parts, on either stream.
+func (c *Command) Says(parts ...string) *Command {
+	c.t.Helper()
+	for _, part := range parts {
+		err := c.changes.Until(context.Background(), func() (bool, error) {
+			running := c.Running()
+			if said := strings.Contains(c.Output(), part); said || running {
+				return said, nil
+			}
+			return false, errors.New("ended")
+		})
+		if err != nil {
+			c.t.Fatalf("skerry %s ended without saying %q:\n%s", strings.Join(c.args, " "), part, c.Output())
+		}
+	}
+	return c
+}
+
+// Interrupt is Ctrl-C.
+func (c *Command) Interrupt() *Command {
+	c.interrupt()
+	return c
+}
+
+// Kill ends a real program with no chance to clean up.
+func (c *Command) Kill() {
+	testenv.Must(c.t, c.process.Kill())
+	c.Wait()
+}
+
+// Stdout returns standard output so far.
+func (c *Command) Stdout() string { return c.stdout.String() }
+
+// Output returns both streams so far.
+func (c *Command) Output() string { return c.Stdout() + c.stderr.String() }
+
+// JSON decodes the standard output of a command that was run with -o json.
+func JSON[T any](c *Command) (value T) {
+	c.t.Helper()
+	if err := json.Unmarshal([]byte(c.Stdout()), &value); err != nil {
+		c.t.Fatalf("%v in:\n%s", err, c.Output())
+	}
+	return value
+}

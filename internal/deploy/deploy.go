@@ -1,0 +1,228 @@
+// Package deploy takes a bundle to a running release: it injects the images, applies the objects, and keeps the record.
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"skerry.dev/skerry/internal/apply"
+	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/loader"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/version"
+)
+
+// Options steer a deploy or a rollback.
+type Options struct {
+	Inject inject.Options
+	Apply  apply.Options
+
+	Values             []string // FILE, or CHART=FILE
+	Set                []string // key=value, or CHART:key=value
+	ResetValues        bool
+	AllowMissingImages bool
+	TakeOverHelm       bool
+	// ObjectsOnly leaves the images out, for a diff.
+	ObjectsOnly bool
+	// Delivered, if set, hears of the nodes as soon as the images are done.
+	Delivered func(inject.Result)
+	// Confirm asks the operator, and returns an error unless they agree.
+	Confirm func(question string) error
+}
+
+// Result comes back from a failed run too.
+type Result struct {
+	Record Record         `json:"record"`
+	Images *inject.Result `json:"images,omitempty"`
+	apply.Result
+}
+
+var recordRights = []kube.Right{
+	{Verbs: "get create", Resource: "namespaces"},
+	{Verbs: "get list create update patch delete deletecollection", Resource: "secrets", Namespace: kube.Namespace},
+}
+
+// Programs returns the agents in a bundle.
+func Programs(b *bundle.Bundle) []loader.Program {
+	var programs []loader.Program
+	for _, a := range b.Agents {
+		programs = append(programs, loader.Program{Arch: a.Arch, Interpreter: a.Interpreter, Layer: a.Layer, Store: b.Store})
+	}
+	return programs
+}
+
+// job is one revision on its way into the cluster.
+type job struct {
+	Options
+	client  *kube.Client
+	history []Record
+	record  Record
+	images  []oci.Image
+}
+
+func isUnnamed(name string) bool { return strings.HasPrefix(name, bundle.Unnamed+"-") }
+
+func newJob(ctx context.Context, client *kube.Client, name string, options Options) (*job, error) {
+	if !options.Apply.DryRun {
+		if err := client.Require(ctx, "keeping the record of a deploy", recordRights...); err != nil {
+			return nil, err
+		}
+	}
+	options.Apply.Owner, options.Apply.Tracked, options.Apply.Prune = name, true, true
+	if isUnnamed(name) {
+		options.Apply.Owner, options.Apply.Tracked, options.Apply.Prune = bundle.Unnamed, false, false
+	}
+	history, err := History(ctx, client, name)
+	return &job{Options: options, client: client, history: history}, err
+}
+
+// Run deploys a bundle. Everything is parsed, rendered and checked before the first write.
+func Run(ctx context.Context, client *kube.Client, b *bundle.Bundle, options Options) (Result, error) {
+	// A bundle without a name succeeds no other, so each has a record of its own.
+	name := cmp.Or(b.Name, bundle.Unnamed+"-"+b.Digest.Encoded()[:12])
+	j, err := newJob(ctx, client, name, options)
+	if err != nil {
+		return Result{}, err
+	}
+	j.images, j.Inject.Programs = b.OCIImages(), append(j.Inject.Programs, Programs(b)...)
+	j.record = Record{Name: name, Version: b.Version, Bundle: b.Digest, Namespace: j.Apply.Namespace, Images: []Image{}}
+	for _, image := range b.Images {
+		j.record.Images = append(j.record.Images, Image{image.Name, image.Target})
+	}
+	if j.Inject.NodeSelector != nil {
+		j.record.NodeSelector = j.Inject.NodeSelector.String()
+	}
+	for _, chart := range b.Charts {
+		j.record.Charts = append(j.record.Charts, chart.Name)
+	}
+	current := last(j.history, Record.landed)
+	if j.record.values, err = j.siteValues(current); err != nil {
+		return Result{}, err
+	}
+	if version.Older(b.Version, current.Version) && !j.Apply.DryRun {
+		if err := j.Confirm(fmt.Sprintf("%s runs version %s, and this bundle is the older %s. Deploy it?", name, current.Version, b.Version)); err != nil {
+			return Result{}, err
+		}
+	}
+	if latest := last(j.history, nil); latest.landed() && j.repeats(latest) {
+		// Rendering again could give other random values, and would run the hooks again.
+		objects, err := records{client}.objects(ctx, latest)
+		if err != nil {
+			return Result{}, err
+		}
+		return j.run(ctx, objects)
+	}
+	objects, err := b.Objects(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	rendered, err := j.render(ctx, b, objects)
+	if err != nil {
+		return Result{}, err
+	}
+	return j.run(ctx, append(objects, rendered...))
+}
+
+// repeats reports whether this job has the same input as an earlier one.
+func (j *job) repeats(r Record) bool {
+	return r.Revision > 0 && r.Bundle == j.record.Bundle && r.Namespace == j.record.Namespace && r.NodeSelector == j.record.NodeSelector &&
+		(r.RollbackOf == j.record.RollbackOf || r.landed() && j.record.RollbackOf == 0) &&
+		(len(r.values)+len(j.record.values) == 0 || reflect.DeepEqual(r.values, j.record.values))
+}
+
+// revision is that of the latest record if this job repeats or resumes it, and otherwise the next.
+func (j *job) revision() int {
+	latest := last(j.history, nil)
+	if j.repeats(latest) {
+		return latest.Revision
+	}
+	return latest.Revision + 1
+}
+
+func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error) {
+	j.Apply.Delivered = map[string]bool{}
+	for _, image := range j.images {
+		j.Apply.Delivered[image.Name] = true
+	}
+	latest := last(j.history, nil)
+	j.record.Revision, j.record.Status = j.revision(), Pending
+	result := Result{Record: j.record}
+	plan, err := apply.Prepare(ctx, j.client, objects, j.Apply)
+	if err != nil {
+		return result, err
+	}
+	if len(j.images) > 0 && !j.ObjectsOnly {
+		delivered, err := inject.Run(ctx, j.client, j.images, j.Inject)
+		if j.Delivered != nil {
+			j.Delivered(delivered)
+		}
+		if result.Images = &delivered; err != nil {
+			return result, err
+		}
+		if err := j.checkPulls(ctx, plan.Objects(), delivered); err != nil {
+			return result, err
+		}
+	}
+	if j.Apply.DryRun {
+		result.Result, err = plan.Run(ctx)
+		return result, err
+	}
+	store := records{j.client}
+	resumed := j.record.Revision == latest.Revision
+	if resumed && latest.landed() {
+		j.record = latest
+	} else {
+		j.record.Format, j.record.WrittenBy = RecordFormat, version.String()
+		j.record.Who, j.record.When = j.client.Who(ctx), time.Now().UTC().Truncate(time.Second)
+		if err := store.begin(ctx, &j.record, plan.Objects(), resumed); err != nil {
+			return result, err
+		}
+	}
+	result.Result, err = plan.Run(ctx)
+	before := j.record.Status
+	switch {
+	case err == nil && j.Apply.Wait:
+		j.record.Status = Healthy
+	case before != Pending: // a revision that was healthy once stays one to roll back to
+	case err == nil:
+		j.record.Status = Applied
+	default:
+		j.record.Status = Failed
+	}
+	if result.Record = j.record; j.record.Status != before {
+		err = errors.Join(err, store.end(ctx, j.record))
+	}
+	return result, errors.Join(j.suggestRollback(err), j.trim(ctx))
+}
+
+func (j *job) suggestRollback(err error) error {
+	if good := last(j.history, Record.landed); err != nil && good.Revision > 0 && good.Revision != j.record.Revision && j.record.RollbackOf == 0 {
+		return fmt.Errorf("%w\nor go back with `skerry rollback %s`", err, j.record.Name)
+	}
+	return err
+}
+
+func (j *job) trim(ctx context.Context) error {
+	history := append(slices.DeleteFunc(slices.Clone(j.history), func(r Record) bool { return r.Revision == j.record.Revision }), j.record)
+	for _, r := range expired(history) {
+		if ctx.Err() != nil {
+			break // the next run will do it
+		}
+		if err := (records{j.client}).forget(ctx, r); err != nil {
+			return fmt.Errorf("delete the record of revision %d: %w", r.Revision, err)
+		}
+	}
+	return nil
+}
+
+func (j *job) events() event.Sink { return j.Apply.Events }

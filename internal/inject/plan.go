@@ -1,0 +1,141 @@
+package inject
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/suggest"
+)
+
+// plan says which nodes get which parts of the images.
+type plan struct {
+	nodes   []*corev1.Node
+	parcels map[string][]parcel // by architecture
+	skipped []NodeResult
+}
+
+func (s *session) plan(ctx context.Context, images []oci.Image) (plan, error) {
+	p := plan{parcels: map[string][]parcel{}, skipped: []NodeResult{}}
+	nodes := slices.DeleteFunc(s.sortedNodes(), func(n *corev1.Node) bool {
+		return s.NodeSelector != nil && !s.NodeSelector.Matches(labels.Set(n.Labels))
+	})
+	if len(nodes) == 0 {
+		return p, errors.New("there is no node to deliver to\ncheck --node-selector against `kubectl get nodes --show-labels`")
+	}
+	if err := checkRuntimes(nodes); err != nil {
+		return p, err
+	}
+	misfits := map[string][]error{} // by image
+	for _, node := range nodes {
+		why, a := unsupported(node), arch(node)
+		if _, known := p.parcels[a]; why == "" && !known {
+			p.parcels[a] = nil
+			for _, image := range images {
+				if image.Store == nil {
+					image.Store = s.peers
+				}
+				variant, err := image.Select(ctx, oci.Linux(a))
+				if _, misfit := errors.AsType[*oci.PlatformError](err); misfit {
+					misfits[image.Name] = append(misfits[image.Name], err)
+				} else if errors.Is(err, oci.ErrAbsent) {
+					return p, fmt.Errorf("%s cannot be had: %w\ninject a bundle or an archive that holds it", image.Name, err)
+				} else if err != nil {
+					return p, fmt.Errorf("%s: %w", image.Name, err)
+				} else {
+					p.parcels[a] = append(p.parcels[a], parcel{image, variant})
+				}
+			}
+		}
+		if why == "" && len(images) > 0 && len(p.parcels[a]) == 0 {
+			why = "no image is built for linux/" + a
+		}
+		if why == "" {
+			p.nodes = append(p.nodes, node)
+		} else {
+			p.skipped = append(p.skipped, NodeResult{Name: node.Name, State: Skipped, Reason: why})
+		}
+	}
+	var fitNowhere []string
+	for _, image := range images {
+		if errs := misfits[image.Name]; len(errs) > 0 && len(errs) == len(p.parcels) {
+			fitNowhere = append(fitNowhere, fmt.Sprintf("  %s is %v\n", image.Name, errs[0]))
+		} else if len(errs) > 0 {
+			s.Events.Warnf("%s is %v; its pods cannot start on such nodes", image.Name, errs[0])
+		}
+	}
+	if len(fitNowhere) > 0 {
+		return p, fmt.Errorf("wrong architecture for every node:\n%spack again with the nodes' --platform", strings.Join(fitNowhere, ""))
+	}
+	if len(p.nodes) == 0 {
+		return p, fmt.Errorf("no node can take images:\n%sskerry delivers to Linux nodes on amd64 and arm64", listNodes(p.skipped))
+	}
+	return p, nil
+}
+
+func listNodes(nodes []NodeResult) string {
+	var list strings.Builder
+	for _, node := range nodes {
+		fmt.Fprintf(&list, "  %s: %s\n", node.Name, strings.ReplaceAll(node.Reason, "\n", "\n    "))
+	}
+	return list.String()
+}
+
+// awaitEntry returns the node that is served first. If none is usable, it waits for one.
+func (s *session) awaitEntry(ctx context.Context, nodes []*corev1.Node) (*corev1.Node, error) {
+	if s.Entry != "" {
+		var names []string
+		for _, node := range nodes {
+			names = append(names, node.Name)
+		}
+		i := slices.Index(names, s.Entry)
+		if i < 0 {
+			return nil, fmt.Errorf("--entry-node %s is not among the nodes to deliver to%s\nthey are %s", s.Entry, suggest.Hint(s.Entry, names), event.Few(names))
+		}
+		nodes = nodes[i : i+1]
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.StartTimeout)
+	defer cancel()
+	var entry candidate
+	var unusable []NodeResult
+	err := s.changes.Until(ctx, func() (bool, error) {
+		candidates, err := s.candidates(nodes...)
+		if err != nil {
+			return false, err
+		}
+		var ok bool
+		if entry, ok = chooseEntry(candidates); ok {
+			return true, nil
+		}
+		unusable = nil
+		for _, c := range candidates {
+			if !isDown(c.node) && s.runningAgent(c.node.Name) != nil {
+				entry = c // it is full, but needs no further pod
+				return true, nil
+			}
+			unusable = append(unusable, NodeResult{Name: c.node.Name, Reason: c.unusable()})
+			s.Events.Waitf(ctx, c.node.Name, "unusable: %s", c.unusable())
+		}
+		return false, nil
+	})
+	for _, node := range unusable {
+		s.Events.Idle(node.Name)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("no node became usable in %s:\n%sfix one, or wait longer with --start-timeout", s.StartTimeout, listNodes(unusable))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if flaws, _ := entry.flaws(); len(flaws) > 0 && s.Entry == "" && s.runningAgent(entry.node.Name) == nil {
+		s.Events.Notef(entry.node.Name, "is the best node to enter through, though it is %s", strings.Join(flaws, " and "))
+	}
+	return entry.node, nil
+}

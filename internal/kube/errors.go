@@ -1,0 +1,105 @@
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+)
+
+func unreachable(host string, err error) error {
+	switch {
+	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
+		return fmt.Errorf("the cluster at %s does not accept your credentials: %w\nthey may have expired; check --kubeconfig and --context", host, err)
+	case untrusted(err):
+		return fmt.Errorf("the cluster at %s cannot be trusted: %w\ncheck this machine's clock, and that the kubeconfig is this cluster's", host, err)
+	case errors.Is(err, context.DeadlineExceeded):
+		err = errors.New("timed out")
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		err = op.Err
+	}
+	return fmt.Errorf("the cluster at %s does not answer: %w\ncheck the network, and that --kubeconfig and --context name the right cluster", host, err)
+}
+
+func untrusted(err error) bool {
+	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok
+}
+
+// Transient reports whether the same request may succeed later because the server,
+// or the way to it, is busy or restarting.
+func Transient(err error) bool {
+	if err == nil || untrusted(err) || errors.Is(err, context.Canceled) {
+		return false
+	}
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		code := status.Status().Code
+		return code == 429 || code >= 502 && code <= 504 || apierrors.IsServerTimeout(err) ||
+			code == 500 && (strings.Contains(err.Error(), "etcdserver:") || apierrors.IsUnexpectedServerError(err))
+	}
+	_, dialing := errors.AsType[*net.OpError](err)
+	return dialing || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err)
+}
+
+// Backoff spaces the attempts at something that announces itself by no event.
+// Its zero value starts at 25 ms and doubles up to 2 s.
+type Backoff struct {
+	Max  time.Duration
+	next time.Duration
+}
+
+// Next returns the pause before the next attempt.
+func (b *Backoff) Next() time.Duration {
+	if b.Max == 0 {
+		b.Max = 2 * time.Second
+	}
+	b.next = min(max(2*b.next, 25*time.Millisecond), b.Max)
+	return b.next
+}
+
+// Wait returns after the next pause or on wake, which may be nil. It fails when ctx ends.
+func (b *Backoff) Wait(ctx context.Context, wake <-chan struct{}) error {
+	timer := time.NewTimer(b.Next())
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// Retry repeats a request for as long as its error is transient.
+func Retry[T any](ctx context.Context, request func() (T, error)) (T, error) {
+	var backoff Backoff
+	for {
+		value, err := request()
+		if !Transient(err) || backoff.Wait(ctx, nil) != nil {
+			return value, err
+		}
+	}
+}
+
+// Delete is Retry for a deletion, to which a missing object is success.
+func Delete(ctx context.Context, request func() error) error {
+	_, err := Retry(ctx, func() (struct{}, error) { return struct{}{}, request() })
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// Stopped says why a wait on ctx ended early.
+func Stopped(ctx context.Context) string {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return "timed out"
+	}
+	return "interrupted"
+}

@@ -1,0 +1,110 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// ComponentLabel says which part of Skerry an object in its namespace belongs to.
+const ComponentLabel = "skerry.dev/component"
+
+// OwnMeta returns the metadata of one of Skerry's own objects.
+func OwnMeta(name, component string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: name, Namespace: Namespace, Labels: map[string]string{
+		ComponentLabel:                 component,
+		"app.kubernetes.io/managed-by": FieldManager,
+		"zarf.dev/agent":               "ignore", // or Zarf's webhook would point our pods at its registry
+	}}
+}
+
+// Creator is a typed client that can get and create.
+type Creator[T metav1.Object] interface {
+	Get(context.Context, string, metav1.GetOptions) (T, error)
+	Create(context.Context, T, metav1.CreateOptions) (T, error)
+}
+
+// Ensure returns the object of this name, and creates it if there is none.
+func Ensure[T metav1.Object](ctx context.Context, client Creator[T], object T) (T, error) {
+	for {
+		found, err := Retry(ctx, func() (T, error) { return client.Get(ctx, object.GetName(), metav1.GetOptions{}) })
+		if apierrors.IsNotFound(err) {
+			found, err = Retry(ctx, func() (T, error) {
+				return client.Create(ctx, object, metav1.CreateOptions{FieldManager: FieldManager})
+			})
+		}
+		if !apierrors.IsAlreadyExists(err) {
+			return found, err
+		}
+	}
+}
+
+// EnsureNamespace returns Skerry's namespace. It waits out one that an uninstall is still removing.
+func (c *Client) EnsureNamespace(ctx context.Context) (*corev1.Namespace, error) {
+	meta := OwnMeta(Namespace, "namespace")
+	meta.Namespace = ""
+	for {
+		namespace, err := Ensure(ctx, c.CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: meta})
+		if err != nil {
+			return nil, fmt.Errorf("create namespace %s: %w", Namespace, err)
+		}
+		if namespace.DeletionTimestamp == nil {
+			return namespace, nil
+		}
+		if err := c.AwaitNamespaceGone(ctx, namespace.UID); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// AwaitNamespaceGone waits for the end of Skerry's namespace.
+func (c *Client) AwaitNamespaceGone(ctx context.Context, uid types.UID) error {
+	err := AwaitGone(ctx, c.CoreV1().Namespaces(), Named(Namespace), func(n *corev1.Namespace) bool { return n.UID == uid })
+	if err != nil {
+		return fmt.Errorf("namespace %s is still being deleted: %w\nsee why with `kubectl describe namespace %[1]s`", Namespace, err)
+	}
+	return nil
+}
+
+// Patcher is a typed client that can patch.
+type Patcher[T runtime.Object] interface {
+	Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error)
+}
+
+// Metadata is a change to an object's labels and annotations. A nil value removes the key.
+type Metadata struct {
+	Labels      map[string]*string `json:"labels,omitempty"`
+	Annotations map[string]*string `json:"annotations,omitempty"`
+	// ResourceVersion, if set, makes the change fail with a conflict if the object has changed since.
+	ResourceVersion string `json:"resourceVersion,omitempty"`
+}
+
+// Change is a merge patch.
+type Change[Spec any] struct {
+	Metadata Metadata `json:"metadata"`
+	Spec     *Spec    `json:"spec,omitempty"`
+}
+
+// Merge sends a merge patch.
+func Merge[T runtime.Object, Spec any](ctx context.Context, client Patcher[T], name string, change Change[Spec]) (T, error) {
+	patch, err := json.Marshal(change)
+	if err != nil {
+		var none T
+		return none, err
+	}
+	return Retry(ctx, func() (T, error) {
+		return client.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
+	})
+}
+
+// Label sets a label, or removes it if value is nil.
+func Label[T runtime.Object](ctx context.Context, client Patcher[T], name, key string, value *string) error {
+	_, err := Merge(ctx, client, name, Change[struct{}]{Metadata: Metadata{Labels: map[string]*string{key: value}}})
+	return err
+}

@@ -1,0 +1,169 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+)
+
+// Signal wakes everyone who waits for a change. Its zero value is ready for use.
+type Signal struct {
+	mu      sync.Mutex
+	changed chan struct{}
+}
+
+// Next returns a channel that closes at the next change. Call it before looking, so that no change is missed.
+func (s *Signal) Next() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	return s.changed
+}
+
+// Fire announces a change.
+func (s *Signal) Fire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
+
+// Until calls check now and after every change, until it is done or fails, or ctx ends.
+func (s *Signal) Until(ctx context.Context, check func() (done bool, err error)) error {
+	for {
+		next := s.Next()
+		if done, err := check(); done || err != nil {
+			return err
+		}
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Source is what every typed, dynamic and metadata client offers.
+type Source[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Filter narrows a watch by selectors.
+type Filter struct{ Labels, Fields string }
+
+// Named is the filter for one object.
+func Named(name string) Filter { return Filter{Fields: "metadata.name=" + name} }
+
+// View is a live copy of some objects. Callers must not change them.
+type View[T runtime.Object] struct{ store cache.Store }
+
+// Get returns an object by its namespace and name.
+func (v View[T]) Get(namespace, name string) (T, bool) {
+	item, ok, _ := v.store.GetByKey(cache.NewObjectName(namespace, name).String())
+	object, _ := item.(T)
+	return object, ok
+}
+
+// List returns all the objects, in no order.
+func (v View[T]) List() []T {
+	items := v.store.List()
+	objects := make([]T, len(items))
+	for i, item := range items {
+		objects[i], _ = item.(T)
+	}
+	return objects
+}
+
+// listFirst makes a reflector list before it watches. A streamed list would hide a refusal behind retries.
+type listFirst struct{ *cache.ListWatch }
+
+func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
+
+// Watch keeps a view up to date until ctx ends, and calls changed with each object that came, changed or went.
+// It returns once the view holds everything written before the call. Broken and expired watches are resumed.
+func Watch[T, L runtime.Object](ctx context.Context, source Source[L], filter Filter, changed func(T)) (View[T], error) {
+	failed := make(chan error, 1)
+	fatal := func(err error) {
+		select {
+		case failed <- err:
+		default:
+		}
+	}
+	narrow := func(options metav1.ListOptions) metav1.ListOptions {
+		options.LabelSelector, options.FieldSelector = filter.Labels, filter.Fields
+		return options
+	}
+	notify := func(item any) {
+		if gone, ok := item.(cache.DeletedFinalStateUnknown); ok {
+			item = gone.Obj
+		}
+		if object, ok := item.(T); ok && changed != nil {
+			changed(object)
+		}
+	}
+	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: listFirst{&cache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+				if options.ResourceVersion == "0" {
+					options.ResourceVersion = "" // "0" would accept a stale answer
+				}
+				list, err := Retry(ctx, func() (L, error) { return source.List(ctx, narrow(options)) })
+				if err != nil && !apierrors.IsResourceExpired(err) {
+					fatal(err)
+				}
+				return list, err
+			},
+			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+				return source.Watch(ctx, narrow(options))
+			},
+		}},
+		Handler: cache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(_, item any) { notify(item) }},
+	})
+	run, stop := context.WithCancel(ctx)
+	context.AfterFunc(ctx, stop)
+	go informer.RunWithContext(run)
+	select {
+	case <-informer.HasSyncedChecker().Done():
+		return View[T]{store}, nil
+	case err := <-failed:
+		stop()
+		return View[T]{}, err
+	case <-ctx.Done():
+		return View[T]{}, fmt.Errorf("%s before the cluster answered: %w", Stopped(ctx), ctx.Err())
+	}
+}
+
+// Follow is Watch for callers that only need to know that something changed.
+func Follow[T, L runtime.Object](ctx context.Context, source Source[L], filter Filter, signal *Signal) (View[T], error) {
+	return Watch(ctx, source, filter, func(T) { signal.Fire() })
+}
+
+// AwaitGone returns once stands accepts none of the objects that filter selects.
+func AwaitGone[T, L runtime.Object](ctx context.Context, source Source[L], filter Filter, stands func(T) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var changes Signal
+	view, err := Follow[T](ctx, source, filter, &changes)
+	if err != nil {
+		return err
+	}
+	return changes.Until(ctx, func() (bool, error) {
+		for _, object := range view.List() {
+			if stands(object) {
+				return false, nil
+			}
+		}
+		return true, nil
+	})
+}

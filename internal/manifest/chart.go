@@ -1,0 +1,201 @@
+package manifest
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"helm.sh/helm/v4/pkg/chart/common"
+	valuesutil "helm.sh/helm/v4/pkg/chart/common/util"
+	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
+	"helm.sh/helm/v4/pkg/engine"
+	"k8s.io/client-go/rest"
+
+	"skerry.dev/skerry/internal/yamlfile"
+)
+
+// packingVersion is the Kubernetes version that a chart sees when there is no cluster to ask.
+const packingVersion = "v1.34.0"
+
+// Hook says when a chart's hook runs, and what becomes of it.
+type Hook struct {
+	After           bool // after the release's objects are ready, not before they are applied
+	Weight          int
+	DeleteOnSuccess bool
+	DeleteOnFailure bool
+}
+
+// Site is the cluster that a chart is rendered for.
+type Site struct {
+	Config      *rest.Config // for lookup
+	Version     string
+	APIVersions []string // "group/version" and "group/version/Kind"
+}
+
+// Release is one installation of a chart.
+type Release struct {
+	Name, Namespace string
+	Archive         []byte // the chart as a .tgz
+	Values          Values
+	Revision        int
+	Upgrade         bool
+	// Site is nil when packing. Then lookup finds nothing, and a missing required value is no error.
+	Site *Site
+}
+
+// ReadChart returns the chart in a folder or a .tgz as a .tgz. The same folder gives the same bytes.
+func ReadChart(file string) ([]byte, error) {
+	chart, err := loader.Load(file)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := os.Stat(file); err == nil && !info.IsDir() {
+		return os.ReadFile(file)
+	}
+	var buf bytes.Buffer
+	zipped := gzip.NewWriter(&buf)
+	w := tar.NewWriter(zipped)
+	slices.SortFunc(chart.Raw, func(a, b *common.File) int { return strings.Compare(a.Name, b.Name) })
+	for _, f := range chart.Raw {
+		if err := w.WriteHeader(&tar.Header{Name: path.Join(chart.Name(), f.Name), Mode: 0o644, Size: int64(len(f.Data))}); err != nil {
+			return nil, err
+		}
+		if _, err := w.Write(f.Data); err != nil {
+			return nil, err
+		}
+	}
+	if err := w.Close(); err != nil {
+		return nil, err
+	}
+	err = zipped.Close()
+	return buf.Bytes(), err
+}
+
+// ChartName returns the name in a chart archive's Chart.yaml.
+func ChartName(archive []byte) (string, error) {
+	chart, err := loader.LoadArchive(bytes.NewReader(archive))
+	if err != nil {
+		return "", err
+	}
+	return chart.Name(), nil
+}
+
+// Render returns the release's objects: its crds/, its templates, and the hooks for an install or an upgrade.
+// Without a Site it returns the hooks of both.
+func (r Release) Render(ctx context.Context) ([]Object, error) {
+	objects, err := r.render(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("chart %s: %w", r.Name, err)
+	}
+	for i := range objects {
+		objects[i].Chart, objects[i].ChartNamespace = r.Name, r.Namespace
+	}
+	return objects, nil
+}
+
+func (r Release) render(ctx context.Context) ([]Object, error) {
+	chart, err := loader.LoadArchive(bytes.NewReader(r.Archive))
+	if err != nil {
+		return nil, err
+	}
+	if err := checkChart(chart); err != nil {
+		return nil, err
+	}
+	given := r.Values.Merge(nil)
+	if err := chartutil.ProcessDependencies(chart, common.Values(given)); err != nil {
+		return nil, err
+	}
+	renderer, capabilities := engine.Engine{LintMode: true}, common.DefaultCapabilities.Copy()
+	version := packingVersion
+	if r.Site != nil {
+		renderer, version, capabilities.APIVersions = engine.New(r.Site.Config), r.Site.Version, r.Site.APIVersions
+		if want := chart.Metadata.KubeVersion; want != "" && !chartutil.IsCompatibleRange(want, version) {
+			return nil, fmt.Errorf("it needs Kubernetes %s, and the cluster runs %s", want, version)
+		}
+	}
+	parsed, err := common.ParseKubeVersion(version)
+	if err != nil {
+		return nil, err
+	}
+	capabilities.KubeVersion = *parsed
+	options := common.ReleaseOptions{Name: r.Name, Namespace: r.Namespace, Revision: max(r.Revision, 1), IsInstall: !r.Upgrade, IsUpgrade: r.Upgrade}
+	values, err := valuesutil.ToRenderValuesWithSchemaValidation(chart, given, options, capabilities, r.Site == nil)
+	if err != nil {
+		return nil, err
+	}
+	rendered, err := renderer.RenderWithContext(ctx, chart, values)
+	if err != nil {
+		return nil, err
+	}
+	var crds, templates []File
+	for _, crd := range chart.CRDObjects() {
+		crds = append(crds, File{Name: crd.Filename, Data: crd.File.Data})
+	}
+	for _, name := range slices.Sorted(maps.Keys(rendered)) {
+		if !strings.HasSuffix(name, "NOTES.txt") {
+			templates = append(templates, File{Name: name + " (as rendered)", Data: []byte(rendered[name])})
+		}
+	}
+	return r.objects(crds, templates)
+}
+
+func checkChart(chart *chartv2.Chart) error {
+	if chart.Metadata.Type == "library" {
+		return fmt.Errorf("%s is a library chart, which cannot be installed", chart.Name())
+	}
+	for _, wanted := range chart.Metadata.Dependencies {
+		if !slices.ContainsFunc(chart.Dependencies(), func(c *chartv2.Chart) bool { return c.Name() == wanted.Name }) {
+			return fmt.Errorf("its dependency %s is not in charts/\nrun `helm dependency build` first", wanted.Name)
+		}
+	}
+	return nil
+}
+
+func (r Release) objects(crds, templates []File) ([]Object, error) {
+	lenient := yamlfile.Options{LastKeyWins: true}
+	objects, err := parse(lenient, crds...)
+	if err != nil {
+		return nil, err
+	}
+	for i := range objects {
+		objects[i].Early = true
+	}
+	rendered, err := parse(lenient, templates...)
+	if err != nil {
+		return nil, err
+	}
+	for _, object := range rendered {
+		annotations := object.GetAnnotations()
+		list := func(key string) []string {
+			return strings.Split(strings.ToLower(strings.ReplaceAll(annotations[key], " ", "")), ",")
+		}
+		if annotations["helm.sh/hook"] == "" {
+			objects = append(objects, object)
+			continue
+		}
+		weight, _ := strconv.Atoi(annotations["helm.sh/hook-weight"]) // Helm, too, reads anything else as 0
+		policies := list("helm.sh/hook-delete-policy")
+		for _, when := range list("helm.sh/hook") {
+			phase, action, _ := strings.Cut(when, "-")
+			if action == "install" && (r.Site == nil || !r.Upgrade) || action == "upgrade" && (r.Site == nil || r.Upgrade) {
+				object.Hook = &Hook{
+					After: phase == "post", Weight: weight,
+					DeleteOnSuccess: slices.Contains(policies, "hook-succeeded"),
+					DeleteOnFailure: slices.Contains(policies, "hook-failed"),
+				}
+				objects = append(objects, object)
+			}
+		}
+	}
+	return objects, nil
+}

@@ -1,0 +1,110 @@
+package oci
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// NameAnnotation holds an image's full name in the index of a layout, as containerd and Docker write it.
+const NameAnnotation = "io.containerd.image.name"
+
+// BlobPath is where a layout keeps a blob. d's digest must be valid.
+func BlobPath(d Descriptor) string {
+	return path.Join(ocispec.ImageBlobsDir, string(d.Digest.Algorithm()), d.Digest.Encoded())
+}
+
+// File is an open file of a layout.
+type File interface {
+	io.ReadSeekCloser
+	Size() int64
+}
+
+// Layout opens the files of an OCI layout or a docker-save archive, by slash-separated name.
+// It returns fs.ErrNotExist for one that it lacks.
+type Layout func(name string) (File, error)
+
+// Blob implements Store.
+func (l Layout) Blob(_ context.Context, d Descriptor) (io.ReadCloser, error) {
+	f, err := l(BlobPath(d))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: %s", ErrAbsent, d.Digest)
+	}
+	return f, err
+}
+
+// ReadFile returns a file of at most MaxDocument bytes.
+func (l Layout) ReadFile(name string) ([]byte, error) {
+	f, err := l(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if f.Size() > MaxDocument {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, MaxDocument>>20)
+	}
+	return io.ReadAll(f)
+}
+
+type section struct{ *io.SectionReader }
+
+func (section) Close() error { return nil }
+
+// Section returns a part of r as a File.
+func Section(r io.ReaderAt, offset, size int64) File {
+	return section{io.NewSectionReader(r, offset, size)}
+}
+
+// OpenTar reads the headers of a tar archive. Nothing is ever extracted, and links are
+// followed inside the archive alone, so no name in it can reach the disk.
+// With an error it still returns the entries that came before the fault.
+func OpenTar(r io.ReaderAt, size int64) (Layout, error) {
+	type entry struct {
+		offset, size int64
+		link         string
+	}
+	entries := map[string]entry{}
+	layout := func(name string) (File, error) {
+		const maxLinks = 8
+		for range maxLinks {
+			e, ok := entries[path.Clean("/"+name)]
+			if !ok {
+				break
+			}
+			if e.link == "" {
+				return Section(r, e.offset, e.size), nil
+			}
+			name = e.link
+		}
+		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+	}
+	whole := io.NewSectionReader(r, 0, size)
+	for headers := tar.NewReader(whole); ; {
+		h, err := headers.Next()
+		if errors.Is(err, io.EOF) {
+			return layout, nil
+		}
+		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+			return layout, err
+		}
+		name := path.Clean("/" + h.Name)
+		switch h.Typeflag {
+		case tar.TypeReg:
+			offset, _ := whole.Seek(0, io.SeekCurrent)
+			if h.Size > size-offset {
+				return layout, io.ErrUnexpectedEOF
+			}
+			entries[name] = entry{offset: offset, size: h.Size}
+		case tar.TypeLink:
+			entries[name] = entry{link: h.Linkname}
+		case tar.TypeSymlink:
+			entries[name] = entry{link: path.Join(path.Dir(name), h.Linkname)}
+		}
+	}
+}

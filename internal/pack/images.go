@@ -1,0 +1,271 @@
+package pack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/source"
+	"skerry.dev/skerry/internal/suggest"
+)
+
+const parallelDownloads = 6
+
+// wanted maps each image to pack to the place that asked for it.
+type wanted map[string]string
+
+func (p *packer) wantedImages(ctx context.Context, objects []manifest.Object) (wanted, []manifest.Image, error) {
+	named, err := manifest.Images(objects)
+	if err != nil {
+		return nil, nil, err
+	}
+	skip, extra := wanted{}, wanted{}
+	if err := errors.Join(skip.add("", p.Config.SkipImages...), extra.add("asked for by name", p.Config.Images...)); err != nil {
+		return nil, nil, err
+	}
+	if p.TrialCluster != nil {
+		if err := extra.addRunning(ctx, p.TrialCluster); err != nil {
+			return nil, nil, fmt.Errorf("--images-from-cluster: %w", err)
+		}
+	} else if roles := manifest.PodStarters(objects); len(roles) > 0 {
+		p.Events.Warnf("%s (%s) may create pods, so an operator may start images that no manifest names\n"+
+			"run the application on a connected cluster, and pack with --images-from-cluster", roles[0], roles[0].At)
+	}
+	all := maps.Clone(extra)
+	if len(objects)+len(extra) == 0 {
+		for _, archive := range p.archives {
+			_ = all.add(archive.Path, archive.Names()...) // already normalised
+		}
+	}
+	var leftOut []manifest.Image
+	for _, image := range named {
+		_, skipped := skip[image.Name]
+		switch {
+		case !image.Likely || p.LikelyImages || len(p.inArchives(image.Name)) > 0:
+			all[image.Name] = image.At.String()
+		case !skipped && all[image.Name] == "":
+			leftOut = append(leftOut, image)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(skip)) {
+		delete(all, name)
+		p.builder.Root.Skipped = append(p.builder.Root.Skipped, name)
+	}
+	if len(leftOut) > 0 {
+		var list strings.Builder
+		for _, image := range leftOut {
+			fmt.Fprintf(&list, "  %s (%s)\n", image.Name, image.At)
+		}
+		p.Events.Warnf("these look like images, but no pod names them, and they were left out:\n%s"+
+			"add each with --image, or all with --likely-images", &list)
+	}
+	return all, leftOut, nil
+}
+
+func (w wanted) add(from string, names ...string) error {
+	for _, name := range names {
+		normal, err := manifest.Normalize(name)
+		if err != nil {
+			return err
+		}
+		w[normal] = from
+	}
+	return nil
+}
+
+// addRunning adds the images of a cluster's pods, except those that every cluster brings itself.
+func (w wanted) addRunning(ctx context.Context, client *kube.Client) error {
+	pods, err := client.CoreV1().Pods("").List(ctx, metav1.ListOptions{LabelSelector: "k8s-app notin (kube-proxy, kube-dns)"})
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods.Items {
+		if _, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static || pod.Namespace == kube.Namespace {
+			continue
+		}
+		for _, c := range kube.Containers(&pod.Spec) {
+			_ = w.add("pod "+kube.PodName(&pod), c.Image) // a pod with an invalid name runs no image
+		}
+	}
+	return nil
+}
+
+func (p *packer) inArchives(name string) (found []oci.Image) {
+	for _, archive := range p.archives {
+		if image, ok := archive.Find(name); ok {
+			found = append(found, image)
+		}
+	}
+	return found
+}
+
+// resolved is an image with the variants that will be packed.
+type resolved struct {
+	oci.Image
+	variants []oci.Variant
+	lacking  error // why some platform is not among them
+}
+
+// resolve takes the first source that has every platform, or else the one that has most.
+func (p *packer) resolve(ctx context.Context, name string) (resolved, error) {
+	var best resolved
+	var errs []error
+	consider := func(image oci.Image) {
+		r := resolved{Image: image}
+		for _, platform := range p.platforms {
+			if v, err := completeVariant(ctx, image, platform); err != nil {
+				r.lacking, errs = err, append(errs, err)
+			} else {
+				r.variants = append(r.variants, v)
+			}
+		}
+		if len(r.variants) > len(best.variants) {
+			best = r
+		}
+	}
+	for _, image := range p.inArchives(name) {
+		if len(best.variants) < len(p.platforms) {
+			consider(image)
+		}
+	}
+	// A registry never replaces what an archive has under that name: the two may be different images.
+	if len(errs)+len(best.variants) == 0 && p.registries != nil {
+		image, err := p.registries.Find(ctx, name)
+		if err != nil {
+			return best, fmt.Errorf("%w%s", err, p.nearMiss(name))
+		}
+		consider(image)
+	}
+	switch {
+	case len(best.variants) > 0:
+		if _, onlyLacksPlatform := errors.AsType[*oci.PlatformError](best.lacking); best.lacking != nil && !onlyLacksPlatform {
+			return best, best.lacking
+		}
+		return best, nil
+	case len(errs) == 0:
+		return best, fmt.Errorf("in no archive, and --offline is set%s", p.nearMiss(name))
+	}
+	if _, ok := errors.AsType[*oci.PlatformError](errs[0]); ok {
+		return best, fmt.Errorf("%w; choose with --platform", errs[0])
+	}
+	return best, errs[0]
+}
+
+func completeVariant(ctx context.Context, image oci.Image, platform oci.Platform) (oci.Variant, error) {
+	v, err := image.Select(ctx, platform)
+	if _, remote := image.Store.(oci.Remote); err != nil || remote {
+		return v, err
+	}
+	for _, layer := range v.Layers {
+		r, err := oci.Open(ctx, image.Store, layer)
+		if err != nil {
+			return v, fmt.Errorf("its archive is incomplete: %w", err)
+		}
+		r.Close()
+	}
+	return v, nil
+}
+
+func (p *packer) nearMiss(name string) string {
+	var names []string
+	for _, archive := range p.archives {
+		names = append(names, archive.Names()...)
+	}
+	if hint := suggest.Hint(name, names); hint != "" {
+		return hint
+	}
+	for _, archive := range p.archives {
+		if archive.Unnamed() == 1 && len(archive.Names()) == 0 {
+			return fmt.Sprintf("; if it is the unnamed image in %s, pass --from NAME=%[1]s", archive.Path)
+		}
+	}
+	return ""
+}
+
+func (p *packer) addImages(ctx context.Context, all wanted) error {
+	names := slices.Sorted(maps.Keys(all))
+	images, errs := make([]resolved, len(names)), make([]error, len(names))
+	p.Events.Waitf(ctx, "images", "looking up %s", event.Count(len(names), "image"))
+	var group errgroup.Group
+	group.SetLimit(parallelDownloads)
+	for i, name := range names {
+		group.Go(func() error {
+			images[i], errs[i] = p.resolve(ctx, name)
+			return nil
+		})
+	}
+	_ = group.Wait()
+	p.Events.Idle("images")
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	var missing []string
+	for i, err := range errs {
+		if err != nil {
+			missing = append(missing, fmt.Sprintf("  %s (%s)\n    %s\n", names[i], all[names[i]], strings.ReplaceAll(err.Error(), "\n", " ")))
+		}
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("%s cannot be packed:\n%sadd an archive with --from, or leave an image out with --skip-image",
+			event.Count(len(missing), "image"), strings.Join(missing, ""))
+	}
+	for _, image := range images {
+		entry := bundle.Image{Name: image.Name, Target: oci.Bare(image.Target)}
+		for _, v := range image.variants {
+			entry.Platforms = append(entry.Platforms, platforms.Format(v.Platform))
+			p.builder.Add("image "+image.Name, image.Store, v.Blobs()...)
+		}
+		p.builder.Root.Images = append(p.builder.Root.Images, entry)
+		if image.lacking != nil {
+			p.Events.Warnf("%s is %v; its pods cannot start on such nodes", image.Name, image.lacking)
+		}
+	}
+	if p.DryRun {
+		return nil
+	}
+	return p.download(ctx, images)
+}
+
+func (p *packer) download(ctx context.Context, images []resolved) error {
+	var blobs []oci.Descriptor
+	from := map[digest.Digest]oci.Image{}
+	for _, image := range images {
+		if _, remote := image.Store.(oci.Remote); !remote {
+			continue
+		}
+		for _, v := range image.variants {
+			for _, d := range v.Layers {
+				if _, seen := from[d.Digest]; !seen {
+					from[d.Digest], blobs = image.Image, append(blobs, d)
+				}
+			}
+		}
+	}
+	meter := p.Events.Meter("images", "downloading", oci.TotalSize(blobs))
+	defer meter.Close()
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelDownloads)
+	for _, d := range blobs {
+		group.Go(func() error {
+			if err := source.Fetch(ctx, from[d.Digest].Store, d, meter); err != nil {
+				return fmt.Errorf("download %s: %w\nrun again: finished layers are cached", from[d.Digest].Name, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

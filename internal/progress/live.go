@@ -1,0 +1,84 @@
+package progress
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/mattn/go-runewidth"
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+
+	"skerry.dev/skerry/internal/event"
+)
+
+type liveRow struct {
+	bar   *mpb.Bar
+	state atomic.Pointer[activity]
+}
+
+// live keeps one row for each activity at the bottom of the terminal.
+type live struct {
+	out  io.Writer
+	bars *mpb.Progress // nil until the next activity
+	rows map[string]*liveRow
+}
+
+func newLive(out io.Writer) *live { return &live{out: out, rows: map[string]*liveRow{}} }
+
+func (l *live) print(to io.Writer, line string) {
+	if l.bars != nil && isTerminal(to) {
+		to = l.bars
+	}
+	fmt.Fprintln(to, line)
+}
+
+func (l *live) show(a activity) {
+	if row := l.rows[a.Subject]; row != nil {
+		row.state.Store(&a)
+		return
+	}
+	if l.bars == nil {
+		l.bars = mpb.New(mpb.WithOutput(l.out), mpb.WithAutoRefresh())
+	}
+	row := &liveRow{}
+	row.state.Store(&a)
+	bar, err := l.bars.Add(0, mpb.BarFillerFunc(func(w io.Writer, s decor.Statistics) error {
+		_, err := io.WriteString(w, row.state.Load().row(s.AvailableWidth, time.Now()))
+		return err
+	}), mpb.BarFillerTrim())
+	if err == nil { // otherwise the terminal has gone
+		row.bar, l.rows[a.Subject] = bar, row
+	}
+}
+
+func (l *live) hide(subject string) {
+	if row := l.rows[subject]; row != nil {
+		row.bar.Abort(true)
+		delete(l.rows, subject)
+	}
+}
+
+func (l *live) close() {
+	for subject := range l.rows {
+		l.hide(subject)
+	}
+	if l.bars != nil {
+		l.bars.Wait()
+		l.bars = nil
+	}
+}
+
+// row fits an activity on one line. The text gives way, never the figures.
+func (a activity) row(width int, now time.Time) string {
+	tail := "   " + a.figures(now)
+	if a.Kind == event.Transfer && a.Total > 0 {
+		const cells = 16
+		filled := int(cells * min(max(a.Done, 0), a.Total) / a.Total)
+		tail = " [" + strings.Repeat("=", filled) + strings.Repeat(" ", cells-filled) + "] " + a.figures(now)
+	}
+	text := strings.Join(strings.Fields(a.Text), " ")
+	return runewidth.Truncate(label(a.Subject, text), max(width-len(tail)-1, 8), "…") + tail
+}

@@ -1,0 +1,148 @@
+// Command lab runs an air-gapped Kubernetes cluster on one Linux machine.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"skerry.dev/skerry/lab/internal/cache"
+	"skerry.dev/skerry/lab/internal/hosts"
+	"skerry.dev/skerry/lab/internal/kubeadm"
+)
+
+const usage = `usage: lab COMMAND
+
+  tools                  fetch what the API tests need; needs no root
+  prepare                fetch everything
+  up [SHAPE]             build a cluster and leave it running
+  with [SHAPE] CMD...    run CMD at the desk; if no lab is up, build one for it and remove it after
+  run CMD...             run CMD at the desk, with KUBECONFIG and kubectl set
+  ssh HOST [CMD...]      log in to a host
+  halt HOST, boot HOST   cut a host's power, and turn it on again
+  image PKG NAME FILE    build a Go program of this checkout as an image archive
+  down                   remove the lab
+
+SHAPE is -hosts N (3), -old N (the host with containerd 1.6: 3), -emulated N (the host with
+its own kernel: none) and -bare (hosts only, no Kubernetes).
+SKERRY_LAB names the lab, and SKERRY_LAB_CACHE its cache.`
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := run(ctx, hosts.Open(), os.Args[1:])
+	stop()
+	if exit, ok := err.(*exec.ExitError); ok { //nolint:errorlint // only the user's own command, unwrapped, passes its code on
+		os.Exit(max(exit.ExitCode(), 1))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, lab hosts.Lab, args []string) error {
+	if len(args) == 0 {
+		return errors.New(usage)
+	}
+	verb, args := args[0], args[1:]
+	switch {
+	case verb == "tools":
+		return lab.Cache.Tools(ctx)
+	case verb == "image" && len(args) == 3:
+		return cache.Program(ctx, cache.Source(), args[0], args[1], args[2])
+	case os.Geteuid() != 0:
+		return errors.New("hosts need root, for their namespaces and cgroups")
+	case verb == "prepare":
+		return lab.Cache.Hosts(ctx)
+	case verb == "up" || verb == "with":
+		return upOrWith(ctx, lab, verb, args)
+	case verb == "down":
+		return lab.Down()
+	case len(args) == 0:
+		return errors.New(usage)
+	case verb == "run":
+		return attached(lab.Command(ctx, args...))
+	}
+	host, err := lab.Parse(args[0])
+	if err != nil {
+		return err
+	}
+	switch verb {
+	case "ssh":
+		return attached(host.Command(ctx, args[1:]...))
+	case "halt":
+		return host.Halt()
+	case "boot":
+		return host.Boot(ctx)
+	case "init":
+		return host.Init(ctx)
+	}
+	return errors.New(usage)
+}
+
+func upOrWith(ctx context.Context, lab hosts.Lab, verb string, args []string) error {
+	var shape kubeadm.Shape
+	flags := flag.NewFlagSet(verb, flag.ContinueOnError)
+	flags.IntVar(&shape.Hosts, "hosts", 3, "number of hosts")
+	flags.IntVar(&shape.Old, "old", 3, "the host with containerd 1.6")
+	flags.IntVar(&shape.Emulated, "emulated", 0, "the host with its own kernel")
+	bare := flags.Bool("bare", false, "hosts only, no Kubernetes")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if shape.Hosts < 1 || shape.Hosts > hosts.MaxHosts || (verb == "with") != (flags.NArg() > 0) {
+		return errors.New(usage)
+	}
+	if _, err := os.Stat(lab.Kubeconfig()); verb == "with" && err == nil && lab.Running() {
+		return attached(lab.Command(ctx, flags.Args()...))
+	}
+	err := up(ctx, lab, shape, *bare)
+	if err == nil && verb == "up" {
+		return nil
+	}
+	if err == nil {
+		err = attached(lab.Command(ctx, flags.Args()...))
+	}
+	if downErr := lab.Down(); downErr != nil {
+		return errors.Join(err, downErr)
+	}
+	return err
+}
+
+func up(ctx context.Context, lab hosts.Lab, shape kubeadm.Shape, bare bool) error {
+	if err := lab.Cache.Hosts(ctx); err != nil {
+		return err
+	}
+	if err := lab.Down(); err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "lab: starting %d hosts with no route out\n", shape.Hosts)
+	if err := lab.Start(ctx); err != nil {
+		return err
+	}
+	if !bare {
+		return kubeadm.Up(ctx, lab, shape)
+	}
+	for n := 1; n <= shape.Hosts; n++ {
+		if err := lab.Host(n).Create(ctx, hosts.Disk{Emulated: n == shape.Emulated}); err != nil {
+			return err
+		}
+		if err := lab.Host(n).Boot(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func attached(cmd *exec.Cmd) error {
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = 10 * time.Second
+	return cmd.Run()
+}

@@ -1,0 +1,70 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"skerry.dev/skerry/lab/internal/sh"
+)
+
+// The parts that a host's disk is stacked from.
+const (
+	Bare          = "bare"           // Debian with systemd and sshd
+	Node          = "node"           // kubeadm, kubelet, containerd 2, runc and the CNI plugins
+	Images        = "images"         // archives of the control plane's images, under opt/images
+	OldContainerd = "containerd-1.6" // Debian's containerd, to lay over Node
+	unpacked      = "unpacked"       // Debian packages that the other parts take files from
+)
+
+// Hosts prepares what namespace hosts and their cluster need. It needs root.
+func (c Cache) Hosts(ctx context.Context) error {
+	err := need(ctx, map[string]string{"mmdebstrap": "mmdebstrap", "ip": "iproute2", "ssh": "openssh-client", "nsenter": "util-linux"})
+	if err != nil {
+		return err
+	}
+	if err := c.Tools(ctx); err != nil {
+		return err
+	}
+	for _, p := range []struct {
+		name  string
+		build func(context.Context, string) error
+	}{
+		{Bare, debian("minbase", "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,iptables,nftables,conntrack,procps,kmod")},
+		{unpacked, debian("extract", "containerd,runc,containernetworking-plugins,busybox-static,iptables")},
+		{Node, c.node},
+		{OldContainerd, c.oldContainerd},
+		{Images, c.images},
+	} {
+		if err := c.part(p.name, func(dir string) error { return p.build(ctx, dir) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// debian runs in a mount namespace of its own, so an interrupted run leaves nothing mounted in the cache.
+func debian(variant, packages string) func(context.Context, string) error {
+	return func(ctx context.Context, dir string) error {
+		return sh.Run(ctx, "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
+			"mmdebstrap", "--quiet", "--variant="+variant, "--include="+packages, "bookworm", dir)
+	}
+}
+
+func (c Cache) node(ctx context.Context, dir string) error {
+	bin := filepath.Join(dir, "usr/local/bin")
+	k := func(name string) string { return c.Path(kubernetesPart, name) }
+	cni := func(name string) string { return c.Path(unpacked, "usr/lib/cni", name) }
+	return errors.Join(
+		os.MkdirAll(bin, 0o755),
+		install(ctx, bin, k("kubeadm"), k("kubelet"), k("kubectl"), c.Path(unpacked, "usr/sbin/runc")),
+		install(ctx, filepath.Join(dir, "opt/cni/bin"), cni("bridge"), cni("host-local"), cni("loopback"), cni("portmap")),
+		GoBuild(ctx, Source("lab/tools/containerd"), "tool", bin),
+	)
+}
+
+func (c Cache) oldContainerd(ctx context.Context, dir string) error {
+	from := c.Path(unpacked, "usr/bin")
+	return install(ctx, filepath.Join(dir, "usr/local/bin"), from+"/containerd", from+"/containerd-shim-runc-v2", from+"/ctr")
+}

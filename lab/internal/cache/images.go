@@ -1,0 +1,170 @@
+package cache
+
+import (
+	"context"
+	"debug/elf"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"skerry.dev/skerry/internal/imagetest"
+	"skerry.dev/skerry/internal/testenv"
+	"skerry.dev/skerry/lab/internal/sh"
+)
+
+// corefile replaces kubeadm's, which uses options that older builds of CoreDNS lack.
+const corefile = ".:53 {\n  health\n  ready\n  kubernetes cluster.local\n}\n"
+
+// images builds stand-ins for the images that kubeadm expects: the real programs under the upstream names.
+func (c Cache) images(ctx context.Context, dir string) error {
+	dir = filepath.Join(dir, "opt/images")
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	pause := filepath.Join(dir, "pause")
+	if err := GoBuild(ctx, Source("lab"), "./programs/pause", pause); err != nil {
+		return err
+	}
+	defer os.Remove(pause)
+
+	var failed error
+	files := func(programs ...string) []imagetest.File {
+		found, err := c.withLibraries(programs)
+		if err != nil {
+			failed = err
+		}
+		return found
+	}
+	k := func(name string) string { return c.Path(kubernetesPart, name) }
+	busybox := c.Path(unpacked, "bin/busybox")
+	applets, err := sh.Output(exec.CommandContext(ctx, busybox, "--list"))
+	if err != nil {
+		return err
+	}
+	shell := append(files(busybox), links("bin", "/usr/local/bin/busybox", strings.Fields(applets)...)...)
+	proxy, err := c.kubeProxy()
+	if err != nil {
+		return err
+	}
+	tag := ":v" + testenv.Kubernetes
+	all := map[string]imagetest.Image{
+		"registry.k8s.io/pause:3.10.1":                  {Files: files(pause), Entrypoint: []string{"pause"}, User: "65535:65535"},
+		"registry.k8s.io/etcd:3.6.5-0":                  {Files: files(c.Path("etcd/etcd"))},
+		"registry.k8s.io/kube-apiserver" + tag:          {Files: files(k("kube-apiserver"))},
+		"registry.k8s.io/kube-controller-manager" + tag: {Files: files(k("kube-controller-manager"))},
+		"registry.k8s.io/kube-scheduler" + tag:          {Files: files(k("kube-scheduler"))},
+		"registry.k8s.io/kube-proxy" + tag:              {Files: proxy},
+		"docker.io/library/busybox:1.35":                {Files: shell},
+		"registry.k8s.io/coredns/coredns:v1.12.1": {
+			Files:      append(files(k("coredns"), busybox), imagetest.File{Path: "Corefile", Data: []byte(corefile)}),
+			Entrypoint: []string{"busybox", "sh", "-c", "exec /usr/local/bin/coredns -conf /Corefile"},
+		},
+	}
+	if failed != nil {
+		return failed
+	}
+	for name, img := range all {
+		img.Arch = runtime.GOARCH
+		short, _, _ := strings.Cut(filepath.Base(name), ":")
+		if err := imagetest.WriteArchive(filepath.Join(dir, short+".tar"), name, img); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c Cache) kubeProxy() ([]imagetest.File, error) {
+	files, err := c.withLibraries([]string{c.Path(kubernetesPart, "kube-proxy"), c.Path(unpacked, "usr/sbin/xtables-nft-multi")})
+	if err != nil {
+		return nil, err
+	}
+	extensions, _ := filepath.Glob(c.Path(unpacked, "usr/lib/*/xtables/*.so"))
+	libm, _ := filepath.Glob(c.Path(unpacked, "lib/*/libm.so.6")) // the statistic match needs it
+	for _, path := range append(extensions, libm...) {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, imagetest.File{Path: strings.TrimPrefix(path, c.Path(unpacked)+"/"), Data: data})
+	}
+	return append(files, links("usr/local/bin", "xtables-nft-multi",
+		"iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore")...), nil
+}
+
+// withLibraries returns programs as files in usr/local/bin, with the Debian libraries that they load.
+func (c Cache) withLibraries(programs []string) ([]imagetest.File, error) {
+	var files []imagetest.File
+	seen := map[string]bool{}
+	var add func(from, to string) error
+	add = func(from, to string) error {
+		if seen[to] {
+			return nil
+		}
+		seen[to] = true
+		data, err := os.ReadFile(from)
+		if err != nil {
+			return err
+		}
+		files = append(files, imagetest.File{Path: to, Data: data})
+		f, err := elf.Open(from)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		needed, _ := f.ImportedLibraries()
+		if f.Section(".interp") != nil {
+			needed = append(needed, "libc.so.6") // which brings the dynamic linker
+		}
+		for _, lib := range needed {
+			found, _ := filepath.Glob(c.Path(unpacked, "lib/*", lib))
+			inUsr, _ := filepath.Glob(c.Path(unpacked, "usr/lib/*", lib))
+			if found = append(found, inUsr...); len(found) == 0 {
+				return fmt.Errorf("%s needs %s, which no unpacked package has", from, lib)
+			}
+			place := "lib/" + lib
+			if strings.HasPrefix(lib, "ld-linux-x86-64") {
+				place = "lib64/" + lib
+			}
+			if err := add(found[0], place); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	for _, program := range programs {
+		if err := add(program, "usr/local/bin/"+filepath.Base(program)); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+func links(dir, target string, names ...string) []imagetest.File {
+	var files []imagetest.File
+	for _, name := range names {
+		files = append(files, imagetest.File{Path: dir + "/" + name, Link: target})
+	}
+	return files
+}
+
+// Program builds a Go package of the module in dir as the image name, and writes its archive to out.
+func Program(ctx context.Context, dir, pkg, name, out string) error {
+	program := out + ".program"
+	if err := GoBuild(ctx, dir, pkg, program); err != nil {
+		return err
+	}
+	defer os.Remove(program)
+	data, err := os.ReadFile(program)
+	if err != nil {
+		return err
+	}
+	return imagetest.WriteArchive(out, name, imagetest.Image{
+		Arch:       runtime.GOARCH,
+		Files:      []imagetest.File{{Path: "program", Data: data}},
+		Entrypoint: []string{"/program"},
+		User:       "65532:65532",
+	})
+}

@@ -1,0 +1,111 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"skerry.dev/skerry/internal/testenv"
+	"skerry.dev/skerry/lab/internal/sh"
+)
+
+const kubernetesPart = "kubernetes-" + testenv.Kubernetes
+
+var kubernetesPrograms = []string{
+	"kubeadm", "kubectl", "kubelet", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy",
+}
+
+// Kubectl returns the folder that holds kubectl.
+func (c Cache) Kubectl() string { return c.Path(kubernetesPart) }
+
+// Tools prepares what tests need without root: Kubernetes, etcd, a registry and an arm64 emulator.
+func (c Cache) Tools(ctx context.Context) error {
+	err := c.part(kubernetesPart, func(dir string) error {
+		if have("micromamba") {
+			return fromConda(ctx, dir)
+		}
+		return fromMakers(ctx, dir, makers)
+	})
+	if err != nil {
+		return err
+	}
+	// Packaged builds of etcd are older than the flags that kubeadm passes.
+	err = c.part("etcd", func(dir string) error {
+		return GoBuild(ctx, Source("lab/tools/etcd"), "go.etcd.io/etcd/server/v3", filepath.Join(dir, "etcd"))
+	})
+	if err != nil {
+		return err
+	}
+	err = c.part("debian-tools", func(dir string) error { return debianTools(ctx, dir) })
+	if err != nil && ctx.Err() == nil && os.Getenv("CI") != "true" {
+		fmt.Fprintf(os.Stderr, "lab: the registry and arm64 tests will be left out: %v\n", err)
+		return nil
+	}
+	return err
+}
+
+func fromConda(ctx context.Context, dir string) error {
+	env := filepath.Join(dir, "env")
+	v := "=" + testenv.Kubernetes
+	err := sh.Run(ctx, "micromamba", "create", "-qy", "-p", env, "-c", "conda-forge",
+		"kubernetes-server"+v, "kubernetes-node"+v, "kubernetes-client"+v, "coredns")
+	if err != nil {
+		return err
+	}
+	for _, name := range append([]string{"coredns"}, kubernetesPrograms...) {
+		if err := install(ctx, dir, filepath.Join(env, "bin", name)); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(env)
+}
+
+// debianTools unpacks two packages without installing them: docker-registry would start a service.
+func debianTools(ctx context.Context, dir string) error {
+	if !have("apt-get") {
+		return errors.New("they need apt-get, to download docker-registry and qemu-user-static")
+	}
+	if os.Geteuid() == 0 {
+		aptUpdate(ctx)
+	}
+	work := filepath.Join(dir, "work")
+	if err := os.Mkdir(work, 0o755); err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, "sh", "-ec", `apt-get download -qq docker-registry qemu-user-static
+		for deb in *.deb; do dpkg-deb -x "$deb" .; done`)
+	cmd.Dir = work
+	if _, err := sh.Output(cmd); err != nil {
+		return err
+	}
+	if err := install(ctx, dir, work+"/usr/bin/docker-registry", work+"/usr/bin/qemu-aarch64-static"); err != nil {
+		return err
+	}
+	return os.RemoveAll(work)
+}
+
+// aptUpdate ignores failure: one unreachable third-party source fails the command,
+// and a package that is really missing is reported by the step that needs it.
+func aptUpdate(ctx context.Context) { _ = sh.Run(ctx, "apt-get", "update", "-qq") }
+
+// need installs the Debian packages of the programs that the machine lacks. None of them is a service.
+func need(ctx context.Context, packages map[string]string) error {
+	var missing []string
+	for program, pkg := range packages {
+		if !have(program) {
+			missing = append(missing, pkg)
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	if !have("apt-get") {
+		return fmt.Errorf("the lab needs these packages; install them and run again: %v", missing)
+	}
+	aptUpdate(ctx)
+	args := []string{"DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qqy", "--no-install-recommends", "debian-archive-keyring"}
+	return sh.Run(ctx, "env", append(args, missing...)...)
+}
