@@ -58,7 +58,8 @@ func TestEveryTruncationIsNoticed(t *testing.T) {
 func TestNoAlteredByteChangesWhatIsRead(t *testing.T) {
 	data := fixture(t)
 	for at := range data {
-		if data[at] == 0 {
+		const checksumEnd = 155 // the space that ends a header's checksum
+		if data[at] == 0 || at%512 == checksumEnd && data[at-1] == 0 {
 			continue
 		}
 		data[at] ^= 0x01

@@ -13,13 +13,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // as kubectl has it
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
 
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/kube"
@@ -49,11 +47,6 @@ type exitError struct {
 }
 
 func (e exitError) Error() string { return fmt.Sprint(e.cause) }
-
-func init() {
-	// Libraries log what the verbs report in their own words.
-	klog.SetLogger(logr.Discard())
-}
 
 // Run runs the command line in args, whose first entry is the program's name, and returns the exit code.
 func Run(ctx context.Context, args []string, streams Streams) int {

@@ -183,20 +183,11 @@ func TestOverridesChooseTheEntryAndTheDonor(t *testing.T) {
 }
 
 func TestForbiddenPrivilegeNamesTheExemption(t *testing.T) {
-	s := newScene(t, shared.Get(t), "amd64")
+	s := newScene(t, kubetest.Start(t, kubetest.Options{}), "amd64")
 	s.Node(t, "n")
-	_, err := s.EnsureNamespace(t.Context())
-	testenv.Must(t, err)
 	const level = "pod-security.kubernetes.io/enforce"
-	s.Kubectl(t, "", "label", "--overwrite", "namespace", kube.Namespace, level+"=baseline")
-	t.Cleanup(func() { s.Kubectl(t, "", "label", "--overwrite", "namespace", kube.Namespace, level+"=privileged") })
-	kubetest.Eventually(t, "admission to see the label", func() error {
-		if out, _ := s.TryKubectl(t, "", "run", "x", "--image=x", "--privileged", "--dry-run=server", "-n", kube.Namespace); !strings.Contains(out, "PodSecurity") {
-			return fmt.Errorf("%s", out)
-		}
-		return nil
-	})
-	_, err = s.run(t)
+	s.Create(t, "", "{apiVersion: v1, kind: Namespace, metadata: {name: skerry-system, labels: {"+level+": baseline}}}")
+	_, err := s.run(t)
 	testenv.Fails(t, err, "violates PodSecurity", "kubectl label --overwrite namespace skerry-system "+level+"=privileged")
 	testenv.Lacks(t, s.said(), "starting the loader")
 }

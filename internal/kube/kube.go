@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 )
 
 // Names that every part of Skerry shares.
@@ -29,6 +31,11 @@ const (
 
 // answerTimeout is how long the first request may take before the cluster counts as silent.
 const answerTimeout = 15 * time.Second
+
+func init() {
+	// client-go logs what the verbs report in their own words.
+	klog.SetLogger(logr.Discard())
+}
 
 // Client is a connection to a cluster that has answered.
 type Client struct {

@@ -116,7 +116,11 @@ func upOrWith(ctx context.Context, lab hosts.Lab, verb string, args []string) er
 }
 
 func up(ctx context.Context, lab hosts.Lab, shape kubeadm.Shape, bare bool) error {
-	if err := lab.Cache.Hosts(ctx); err != nil {
+	prepare := lab.Cache.Hosts
+	if bare {
+		prepare = lab.Cache.BareHosts
+	}
+	if err := prepare(ctx); err != nil {
 		return err
 	}
 	if err := lab.Down(); err != nil {

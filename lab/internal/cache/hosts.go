@@ -18,10 +18,19 @@ const (
 	unpacked      = "unpacked"       // Debian packages that the other parts take files from
 )
 
+// BareHosts prepares what hosts without Kubernetes need. It needs root.
+func (c Cache) BareHosts(ctx context.Context) error {
+	if err := need(ctx, map[string]string{"ip": "iproute2", "ssh": "openssh-client", "nsenter": "util-linux"}); err != nil {
+		return err
+	}
+	return c.part(Bare, func(dir string) error {
+		return debian("minbase", "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,iptables,nftables,conntrack,procps,kmod")(ctx, dir)
+	})
+}
+
 // Hosts prepares what namespace hosts and their cluster need. It needs root.
 func (c Cache) Hosts(ctx context.Context) error {
-	err := need(ctx, map[string]string{"mmdebstrap": "mmdebstrap", "ip": "iproute2", "ssh": "openssh-client", "nsenter": "util-linux"})
-	if err != nil {
+	if err := c.BareHosts(ctx); err != nil {
 		return err
 	}
 	if err := c.Tools(ctx); err != nil {
@@ -31,7 +40,6 @@ func (c Cache) Hosts(ctx context.Context) error {
 		name  string
 		build func(context.Context, string) error
 	}{
-		{Bare, debian("minbase", "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,iptables,nftables,conntrack,procps,kmod")},
 		{unpacked, debian("extract", "containerd,runc,containernetworking-plugins,busybox-static,iptables")},
 		{Node, c.node},
 		{OldContainerd, c.oldContainerd},
@@ -47,6 +55,9 @@ func (c Cache) Hosts(ctx context.Context) error {
 // debian runs in a mount namespace of its own, so an interrupted run leaves nothing mounted in the cache.
 func debian(variant, packages string) func(context.Context, string) error {
 	return func(ctx context.Context, dir string) error {
+		if err := need(ctx, map[string]string{"mmdebstrap": "mmdebstrap"}); err != nil {
+			return err
+		}
 		return sh.Run(ctx, "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
 			"mmdebstrap", "--quiet", "--variant="+variant, "--include="+packages, "bookworm", dir)
 	}

@@ -1,0 +1,235 @@
+package e2e
+
+import (
+	"debug/elf"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
+	"skerry.dev/skerry/lab/internal/cache"
+)
+
+func states(result inject.Result) (all []inject.State) {
+	for _, node := range result.Nodes {
+		all = append(all, node.State)
+	}
+	return all
+}
+
+var allDone = []inject.State{inject.Done, inject.Done, inject.Done}
+
+func TestTheLabHasBothRuntimesAndNoWayOut(t *testing.T) {
+	s := enter(t)
+	testenv.Contains(t, s.kubectl("get", "nodes", "-o", "wide"), "containerd://2.4", "containerd://1.6")
+	routes, err := os.ReadFile("/proc/self/net/route")
+	testenv.Must(t, err)
+	testenv.Equal(t, strings.Count(string(routes), "\n"), 2) // the header, and the lab's own network
+}
+
+// footprint is all that Skerry could leave on a node.
+const footprint = "ctr images ls | grep -v sha256:.*application | cut -d' ' -f1 | grep -v '^sha256:'; ctr leases ls -q | grep skerry; find /etc/containerd/certs.d -mindepth 1 2>/dev/null; true"
+
+func TestPackDeployAndUninstallWithAPlainGoInstall(t *testing.T) {
+	s := untouched(t)
+	var err error
+	s.skerry.Program, err = linkedSkerry()
+	testenv.Must(t, err)
+	program, err := elf.Open(s.skerry.Program)
+	testenv.Must(t, err)
+	defer program.Close()
+	libraries, _ := program.ImportedLibraries()
+	testenv.Contains(t, strings.Join(libraries, " "), "libc.so")
+	before := map[string]string{}
+	for _, node := range nodes {
+		before[node] = s.on(node, footprint)
+	}
+
+	s.clearAtEnd("hello")
+	bundle := s.pack("-f", cache.Source("examples/hello/app"), "--from", s.hello())
+	s.skerry.OK(t, "deploy", bundle, "--donor-image", pause).Says("node/host3 has 1 image", "deployment.apps/hello created", "is healthy")
+	testenv.Equal(t, s.kubectl("-n", "hello", "get", "pods", "-o", "jsonpath={.items[*].spec.containers[0].image}"), helloImage+" "+helloImage)
+	kubetest.Eventually(t, "the application's answer", func() error {
+		answer, err := get(t.Context(), "http://"+s.host("host1").Address()+":30080/")
+		if err == nil {
+			testenv.Contains(t, answer, "Hello from hello-")
+		}
+		return err
+	})
+	testenv.Contains(t, s.kubectl("-n", kube.Namespace, "get", "daemonset/skerry-agent", "-o", "wide"), "skerry.dev/agent:")
+	testenv.Equal(t, strings.Count(s.skerry.OK(t, "status").Stdout(), "running  1       working"), 3)
+
+	again := clitest.JSON[deploy.Result](s.skerry.OK(t, "deploy", bundle, "-o", "json"))
+	for _, node := range again.Images.Nodes {
+		testenv.Equal(t, [3]int64{node.Blobs, node.Bytes, node.AgentBytes}, [3]int64{})
+	}
+	testenv.Equal(t, again.Record.Revision, 1)
+
+	s.skerry.Fails(t, "uninstall").Says("hello/hello-", "--force")
+	s.kubectl("-n", "hello", "delete", "deployment,service", "hello", "--cascade=foreground")
+	s.skerry.OK(t, "uninstall")
+	for _, node := range nodes {
+		testenv.Equal(t, s.on(node, footprint), before[node])
+	}
+	testenv.Lacks(t, s.kubectl("get", "namespaces,nodes", "--show-labels"), "skerry-system", "skerry.dev/agent")
+}
+
+func TestMostPodsInImagePullBackOff(t *testing.T) {
+	s := untouched(t)
+	name, archive := s.fresh("1")
+	namespace := s.namespace()
+	for _, node := range nodes {
+		for i := range 6 {
+			s.Create(t, namespace, podOn(node, fmt.Sprint(node, "-", i), fmt.Sprintf("127.0.0.1:1/absent%d:1", i), "IfNotPresent"))
+		}
+	}
+	kubetest.Await(t, "the pulls to fail", s.CoreV1().Pods(namespace), kube.Filter{}, func(pods []*corev1.Pod) bool {
+		return !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+			return !slices.ContainsFunc(pod.Status.ContainerStatuses, kube.ImageUnavailable)
+		})
+	})
+	result, run := s.inject(archive)
+	testenv.Equal(t, states(result), allDone)
+	testenv.Lacks(t, run.Output(), "absent", "cannot borrow")
+	testenv.Equal(t, result.Entry, "host2") // host1 has the control plane's taint
+	s.runs(name, "Never", nodes...)
+}
+
+func TestDonorWhoseImageIsGone(t *testing.T) {
+	s := untouched(t)
+	name, archive := s.fresh("1")
+	planned, _ := s.inject(archive, "--dry-run")
+	testenv.Lacks(t, s.kubectl("get", "namespaces"), kube.Namespace)
+	for _, node := range planned.Nodes[1:] {
+		short, _, _ := strings.Cut(filepath.Base(node.Donor), ":")
+		s.change(node.Name, "ctr images rm "+node.Donor, "ctr images import /opt/images/"+short+".tar")
+	}
+	result, run := s.inject(archive)
+	testenv.Equal(t, states(result), allDone)
+	for i, node := range planned.Nodes[1:] {
+		run.Says(node.Name + "  cannot borrow " + node.Donor + ": it is not on the node")
+		testenv.Lacks(t, result.Nodes[i+1].Donor, node.Donor)
+	}
+	s.runs(name, "Never", nodes...)
+}
+
+func TestEveryNodeTainted(t *testing.T) {
+	s := untouched(t)
+	t.Cleanup(func() {
+		s.kubectl("taint", "nodes", "host2", "host3", "e2e-")
+		s.kubectl("uncordon", "host3")
+	})
+	s.kubectl("taint", "nodes", "host2", "e2e=yes:NoExecute")
+	s.kubectl("taint", "nodes", "host3", "e2e=yes:NoSchedule")
+	s.kubectl("cordon", "host3")
+	name, archive := s.fresh("1")
+	result, run := s.inject(archive)
+	testenv.Equal(t, states(result), allDone)
+	run.Says("host1  is the best node to enter through, though it is tainted NoSchedule")
+	s.runs(name, "Never", nodes...)
+}
+
+// The bundle brings the pod network, and the Services of kube-proxy lead nowhere meanwhile.
+func TestNoPodNetworkAndNoKubeProxy(t *testing.T) {
+	s := untouched(t)
+	proxyOn := func(selector string) {
+		s.kubectl("-n", "kube-system", "patch", "daemonset/kube-proxy", "-p", `{"spec":{"template":{"spec":{"nodeSelector":{"e2e":`+selector+`}}}}}`)
+	}
+	t.Cleanup(func() {
+		proxyOn("null")
+		s.AwaitPods(t, "kube-system", "k8s-app=kube-proxy", len(nodes))
+		s.awaitNodes(corev1.ConditionTrue, nodes...)
+	})
+	proxyOn(`"nowhere"`)
+	s.AwaitPods(t, "kube-system", "k8s-app=kube-proxy", 0)
+	for _, node := range nodes {
+		s.change(node, "iptables -t nat -F KUBE-SERVICES && mv /etc/cni/net.d/10-lab.conflist /etc/cni/saved && systemctl restart containerd",
+			"mv /etc/cni/saved /etc/cni/net.d/10-lab.conflist")
+	}
+	s.awaitNodes(corev1.ConditionFalse, nodes...)
+
+	name, archive := s.fresh("1")
+	bundle := s.pack("--from", archive, "-f", testenv.File(t, "cni.yaml", fmt.Sprintf(`
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: cni}
+spec:
+  selector: {matchLabels: {app: cni}}
+  template:
+    metadata: {labels: {app: cni}}
+    spec:
+      hostNetwork: true
+      tolerations: [{operator: Exists}]
+      volumes: [{name: cni, hostPath: {path: /etc/cni}}]
+      initContainers:
+        - {name: install, image: %[1]q, command: [/busybox, cp, /cni/saved, /cni/net.d/10-lab.conflist], volumeMounts: [{name: cni, mountPath: /cni}]}
+      containers: [{name: c, image: %[1]q}]
+`, name)))
+	s.skerry.OK(t, "deploy", bundle, "-n", s.namespace()).Says("though it is not Ready")
+	s.awaitNodes(corev1.ConditionTrue, nodes...)
+}
+
+func TestANodeThatIsDownHoldsUpNoOther(t *testing.T) {
+	s := untouched(t)
+	name, archive := s.fresh("1")
+	t.Run("while it is off", func(t *testing.T) {
+		s := enter(t)
+		s.powerOff("host2") // it still reads Ready, and is the best entry
+		run := s.skerry.Start(t, "inject", archive, "-o", "json")
+		for _, node := range []string{"host1", "host3"} {
+			kubetest.Eventually(t, "the image on "+node, func() error {
+				_, err := s.try(node, "ctr images ls -q | grep -F "+name)
+				return err
+			})
+		}
+		testenv.Equal(t, states(clitest.JSON[inject.Result](run.Exits(0))), []inject.State{inject.Done, inject.Down, inject.Done})
+		run.Says("down, and left without the images: host2")
+	})
+	// With another skerry, the late node gets the cluster's agent, fetched from the other nodes.
+	var err error
+	s.skerry.Program, err = linkedSkerry()
+	testenv.Must(t, err)
+	result, _ := s.inject(archive)
+	testenv.Equal(t, [3]int64{result.Nodes[0].Blobs + result.Nodes[0].AgentBytes, result.Nodes[1].Blobs, result.Nodes[2].Blobs}, [3]int64{0, 3, 0})
+	s.runs(name, "Never", nodes...)
+}
+
+func TestAnotherAgentReplacesTheOldOneWithoutALoader(t *testing.T) {
+	s := enter(t)
+	name, archive := s.fresh("latest")
+	s.inject(archive, "--agent", s.skerry.Program)
+	image := func() string {
+		return s.kubectl("-n", kube.Namespace, "get", "pods", "-o", "jsonpath={.items[*].spec.containers[0].image}")
+	}
+	before := strings.Fields(image())[0]
+	other, err := linkedSkerry()
+	testenv.Must(t, err)
+	result, _ := s.inject(s.pack("--from", archive, "--agent", other))
+	for _, node := range result.Nodes {
+		testenv.Equal(t, [2]bool{node.Donor == "", node.AgentBytes > 0}, [2]bool{true, true})
+	}
+	testenv.Lacks(t, image(), before)
+	s.runs(name, "Always", nodes...)
+}
+
+func TestAnInterruptedOrKilledInjectIsFinishedByTheNext(t *testing.T) {
+	s := untouched(t)
+	name, archive := s.fresh("1")
+	loaders := kube.Filter{Labels: kube.ComponentLabel + "=loader"}
+	run := s.skerry.Start(t, "inject", archive)
+	kubetest.Await(t, "a loader", s.CoreV1().Pods(kube.Namespace), loaders, func(pods []*corev1.Pod) bool { return len(pods) == len(nodes) })
+	run.Kill()
+	s.inject(archive)
+	testenv.Equal(t, s.kubectl("-n", kube.Namespace, "get", "pods", "-l", loaders.Labels, "-o", "name"), "")
+	s.runs(name, "Never", nodes...)
+}

@@ -1,0 +1,250 @@
+// Package e2e tests Skerry on the lab's cluster: host1 is the control plane, and host3 runs containerd 1.6.
+// The tests run one at a time at the lab's desk, and each leaves the cluster as it found it.
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/imagetest"
+	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
+	"skerry.dev/skerry/lab/internal/cache"
+	"skerry.dev/skerry/lab/internal/hosts"
+	"skerry.dev/skerry/lab/internal/sh"
+)
+
+var (
+	scratch string
+	nodes   = []string{"host1", "host2", "host3"}
+)
+
+const pause = "registry.k8s.io/pause:3.10.1"
+
+func TestMain(m *testing.M) {
+	var err error
+	if scratch, err = os.MkdirTemp("", "skerry-e2e-"); err != nil {
+		panic(err)
+	}
+	code := m.Run()
+	os.RemoveAll(scratch)
+	os.Exit(code)
+}
+
+// install is the README's `go install`, into a folder of its own.
+func install(cgo string) (string, error) {
+	dir := filepath.Join(scratch, "cgo"+cgo)
+	cmd := exec.CommandContext(context.Background(), "go", "install", "./cmd/skerry")
+	cmd.Dir, cmd.Env = cache.Source(), append(os.Environ(), "CGO_ENABLED="+cgo, "GOBIN="+dir)
+	_, err := sh.Output(cmd)
+	return filepath.Join(dir, "skerry"), err
+}
+
+var (
+	staticSkerry = sync.OnceValues(func() (string, error) { return install("0") })
+	linkedSkerry = sync.OnceValues(func() (string, error) { return install("1") })
+)
+
+// site is the lab as one test sees it.
+type site struct {
+	*kubetest.Cluster
+	t      testing.TB
+	lab    hosts.Lab
+	skerry clitest.Skerry
+}
+
+func enter(t testing.TB) *site {
+	t.Helper()
+	testenv.Slow(t)
+	s := &site{t: t, lab: hosts.Open()}
+	if os.Getenv("KUBECONFIG") != s.lab.Kubeconfig() {
+		testenv.LeaveOut(t, "needs the lab; run `make e2e` as root")
+	}
+	var err error
+	s.Cluster, err = kubetest.Attach(t.Context(), s.lab.Kubeconfig())
+	testenv.Must(t, err)
+	s.skerry.Dir = t.TempDir()
+	s.skerry.Program, err = staticSkerry()
+	testenv.Must(t, err)
+	return s
+}
+
+// untouched is enter, for a test that starts from a cluster without Skerry.
+func untouched(t testing.TB) *site {
+	t.Helper()
+	s := enter(t)
+	s.skerry.OK(t, "uninstall", "--force")
+	return s
+}
+
+func (s *site) host(name string) hosts.Host {
+	host, err := s.lab.Parse(name)
+	testenv.Must(s.t, err)
+	return host
+}
+
+func (s *site) try(host, script string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), kubetest.Patience)
+	defer cancel()
+	return s.host(host).Run(ctx, "export CONTAINERD_NAMESPACE=k8s.io CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1; "+script)
+}
+
+func (s *site) on(host, script string) string {
+	s.t.Helper()
+	out, err := s.try(host, script)
+	testenv.Must(s.t, err)
+	return out
+}
+
+// change runs a script on a host now, and another when the test ends.
+func (s *site) change(host, script, undo string) {
+	s.t.Helper()
+	s.t.Cleanup(func() { s.on(host, undo) })
+	s.on(host, script)
+}
+
+func (s *site) kubectl(args ...string) string {
+	s.t.Helper()
+	return s.Kubectl(s.t, "", args...)
+}
+
+// namespace returns a new namespace. Its pods are gone before the next test starts.
+func (s *site) namespace() string {
+	name := s.Namespace(s.t)
+	s.clearAtEnd(name)
+	return name
+}
+
+func (s *site) clearAtEnd(namespace string) {
+	s.t.Cleanup(func() {
+		s.kubectl("delete", "namespace", namespace, "--wait=false", "--ignore-not-found")
+		kubetest.Await(s.t, "the test's pods to go", s.CoreV1().Pods(namespace), kube.Filter{}, func(pods []*corev1.Pod) bool { return len(pods) == 0 })
+	})
+}
+
+var programs sync.Map
+
+// program returns an archive of a Go program of this checkout.
+func (s *site) program(dir, pkg, name string) string {
+	out := filepath.Join(scratch, strings.NewReplacer("/", "_", ":", "_").Replace(name)+".tar")
+	if _, built := programs.LoadOrStore(name, true); !built {
+		testenv.Must(s.t, cache.Program(s.t.Context(), cache.Source(dir), pkg, name, out))
+	}
+	return out
+}
+
+const helloImage = "example.com/hello:latest"
+
+func (s *site) hello() string { return s.program(".", "./examples/hello/server", helloImage) }
+
+func (s *site) busybox() string { return s.lab.Cache.Path(cache.Images, "opt/images/busybox.tar") }
+
+// sleeper is an image that no node has had before, and that runs until it is stopped.
+func (s *site) sleeper(files ...imagetest.File) imagetest.Image {
+	busybox, err := os.ReadFile(s.lab.Cache.Path("unpacked/bin/busybox"))
+	testenv.Must(s.t, err)
+	return imagetest.Image{
+		Arch:       runtime.GOARCH,
+		Files:      append(files, imagetest.File{Path: "busybox", Data: busybox}, imagetest.File{Path: kubetest.Unique("mark")}),
+		Entrypoint: []string{"/busybox", "sh", "-c", "trap exit TERM; /busybox sleep 9999 & wait"},
+	}
+}
+
+// fresh returns a new image's name and archive.
+func (s *site) fresh(tag string, files ...imagetest.File) (name, archive string) {
+	name, archive = "example.com/"+kubetest.Unique("app")+":"+tag, filepath.Join(s.t.TempDir(), "image.tar")
+	testenv.Must(s.t, imagetest.WriteArchive(archive, name, s.sleeper(files...)))
+	return name, archive
+}
+
+func (s *site) inject(args ...string) (inject.Result, *clitest.Command) {
+	s.t.Helper()
+	run := s.skerry.OK(s.t, append([]string{"inject", "-o", "json"}, args...)...)
+	return clitest.JSON[inject.Result](run), run
+}
+
+func (s *site) pack(args ...string) string {
+	s.t.Helper()
+	out := filepath.Join(s.t.TempDir(), "site.skerry")
+	s.skerry.OK(s.t, append([]string{"pack", out, "--offline", "--platform", "linux/" + runtime.GOARCH}, args...)...)
+	return out
+}
+
+func podOn(node, name, image, policy string) string {
+	return fmt.Sprintf(`---
+{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %s, hostNetwork: true, terminationGracePeriodSeconds: 1,
+ tolerations: [{operator: Exists}], containers: [{name: c, image: %q, imagePullPolicy: %s}]}}
+`, name, node, image, policy)
+}
+
+// runs shows that a pod starts from the image on each of the nodes.
+func (s *site) runs(image, policy string, on ...string) {
+	s.t.Helper()
+	namespace := s.namespace()
+	for _, node := range on {
+		s.Create(s.t, namespace, podOn(node, node, image, policy))
+	}
+	s.AwaitPods(s.t, namespace, "", len(on))
+}
+
+func (s *site) awaitNodes(status corev1.ConditionStatus, names ...string) {
+	for _, name := range names {
+		kubetest.Await(s.t, name+" to have Ready "+string(status), s.CoreV1().Nodes(), kube.Named(name), func(found []*corev1.Node) bool {
+			return len(found) == 1 && kube.NodeReady(found[0]) == status
+		})
+	}
+}
+
+// powerOff cuts a host's power until the test ends.
+func (s *site) powerOff(name string) {
+	testenv.Must(s.t, s.host(name).Halt())
+	s.t.Cleanup(func() {
+		if out, err := sh.Output(exec.CommandContext(context.Background(), "lab", "boot", name)); err != nil {
+			s.t.Fatal(out, err)
+		}
+		s.awaitNodes(corev1.ConditionTrue, name)
+		s.runsAgain(name)
+	})
+}
+
+// runsAgain waits for a rebooted node's own pods, whose old status outlives the power cut.
+func (s *site) runsAgain(name string) {
+	kubetest.Eventually(s.t, "kube-proxy on "+name, func() error {
+		_, err := s.try(name, "iptables -t nat -S KUBE-SERVICES | grep -q kubernetes")
+		return err
+	})
+}
+
+var web = http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+
+func get(ctx context.Context, url string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := web.Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %s", url, response.Status)
+	}
+	return string(body), err
+}
