@@ -16,3 +16,11 @@ show skerry deploy "$work/site.skerry"
 show skerry status
 # kube-proxy opens the port a moment after the pods are ready, and announces that to nobody.
 show curl -sS --noproxy '*' --retry 10 --retry-connrefused --max-time 5 http://10.77.0.11:30080/
+
+# Empty a node while a job runs on it.
+show skerry apply -f report.yaml --wait=false
+kubectl -n hello wait --for=jsonpath='{.status.ready}'=1 job/report --timeout=2m >/dev/null
+show skerry drain host2 --wait-for app=report --dry-run
+show skerry drain host2 --wait-for app=report --surge
+show skerry uncordon host2
+kubectl -n hello delete job/report >/dev/null

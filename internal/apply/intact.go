@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"skerry.dev/skerry/internal/kube"
 )
 
 // appliedAnnotation holds a digest of what was last applied. It tells whether the input has changed;
@@ -32,14 +34,10 @@ func isSecret(u *unstructured.Unstructured) bool {
 	return u.GroupVersionKind().GroupKind() == secretKind
 }
 
-// fieldSet is a node of the server's managedFields tree.
-type fieldSet map[string]fieldSet
-
-func ownedBy(live *unstructured.Unstructured, manager string) (fieldSet, bool) {
+func ownedBy(live *unstructured.Unstructured, manager string) (kube.FieldSet, bool) {
 	for _, entry := range live.GetManagedFields() {
-		if entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == "" && entry.FieldsV1 != nil {
-			var set fieldSet
-			return set, json.Unmarshal(entry.FieldsV1.GetRawBytes(), &set) == nil
+		if entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == "" {
+			return kube.Fields(entry), true
 		}
 	}
 	return nil, false
@@ -78,7 +76,7 @@ func compare(desired, live *unstructured.Unstructured, manager string) (sameInpu
 
 // firstLost finds a field of want that we no longer own. Whoever changes or removes a field takes it
 // from its owner, so no value need be compared, and the server's defaults and spellings do not get in the way.
-func firstLost(want, live any, owned fieldSet) (path string, lost bool) {
+func firstLost(want, live any, owned kube.FieldSet) (path string, lost bool) {
 	if owned == nil {
 		return "", !isTrivial(want, live)
 	}
@@ -110,7 +108,7 @@ func firstLost(want, live any, owned fieldSet) (path string, lost bool) {
 	return "", false
 }
 
-func firstLostItem(want any, live []any, owned fieldSet) (path string, lost bool) {
+func firstLostItem(want any, live []any, owned kube.FieldSet) (path string, lost bool) {
 	path = "[]"
 	for member, child := range owned {
 		var key any

@@ -25,6 +25,7 @@ const (
 type Event struct {
 	Kind        Kind
 	Subject     string
+	Row         string // tells apart several activities of one subject
 	Text        string
 	Deadline    time.Time
 	Done, Total int64
@@ -38,6 +39,17 @@ func (s Sink) send(e Event) {
 		s(e)
 	}
 }
+
+// Row returns a sink whose activities stand beside the subject's others, and do not replace them.
+func (s Sink) Row(row string) Sink {
+	return func(e Event) {
+		e.Row = row
+		s.send(e)
+	}
+}
+
+// Key identifies the activity that the event belongs to.
+func (e Event) Key() string { return e.Subject + "\x00" + e.Row }
 
 // Notef reports something that happened.
 func (s Sink) Notef(subject, format string, args ...any) {

@@ -89,21 +89,17 @@ func (s *session) candidates(nodes ...*corev1.Node) ([]candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	byNode := map[string][]*corev1.Pod{}
-	for _, pod := range pods.List() {
-		byNode[pod.Spec.NodeName] = append(byNode[pod.Spec.NodeName], pod)
-	}
 	found := make([]candidate, len(nodes))
 	for i, node := range nodes {
 		now, _ := s.nodes.Get("", node.Name)
-		found[i] = candidate{cmp.Or(now, node), byNode[node.Name]}
+		found[i] = candidate{cmp.Or(now, node), pods.Group(kube.OnNode(node.Name))}
 	}
 	return found, nil
 }
 
 func (s *session) podsOn(node, component string) []*corev1.Pod {
-	return slices.DeleteFunc(s.own.List(), func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName != node || pod.Labels[kube.ComponentLabel] != component || pod.DeletionTimestamp != nil
+	return slices.DeleteFunc(s.own.Group(kube.OnNode(node)), func(pod *corev1.Pod) bool {
+		return pod.Labels[kube.ComponentLabel] != component || pod.DeletionTimestamp != nil
 	})
 }
 

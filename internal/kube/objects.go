@@ -1,9 +1,11 @@
 package kube
 
 import (
+	"encoding/json"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // NodeReady returns the status of a node's Ready condition. A node without one is not ready.
@@ -40,3 +42,15 @@ func ContainerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
 
 // PodName returns "namespace/name".
 func PodName(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
+
+// FieldSet is a node of the server's record of who owns which fields, such as set["f:spec"]["f:replicas"].
+type FieldSet map[string]FieldSet
+
+// Fields returns the fields that an entry of managedFields owns.
+func Fields(entry metav1.ManagedFieldsEntry) FieldSet {
+	var set FieldSet
+	if entry.FieldsV1 != nil {
+		_ = json.Unmarshal(entry.FieldsV1.GetRawBytes(), &set) // the server wrote it
+	}
+	return set
+}

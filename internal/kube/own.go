@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -79,8 +81,9 @@ type Patcher[T runtime.Object] interface {
 
 // Metadata is a change to an object's labels and annotations. A nil value removes the key.
 type Metadata struct {
-	Labels      map[string]*string `json:"labels,omitempty"`
-	Annotations map[string]*string `json:"annotations,omitempty"`
+	Labels        map[string]*string          `json:"labels,omitempty"`
+	Annotations   map[string]*string          `json:"annotations,omitempty"`
+	ManagedFields []metav1.ManagedFieldsEntry `json:"managedFields,omitempty"`
 	// ResourceVersion, if set, makes the change fail with a conflict if the object has changed since.
 	ResourceVersion string `json:"resourceVersion,omitempty"`
 }
@@ -89,6 +92,7 @@ type Metadata struct {
 type Change[Spec any] struct {
 	Metadata Metadata `json:"metadata"`
 	Spec     *Spec    `json:"spec,omitempty"`
+	Manager  string   `json:"-"` // FieldManager if empty
 }
 
 // Merge sends a merge patch.
@@ -99,7 +103,7 @@ func Merge[T runtime.Object, Spec any](ctx context.Context, client Patcher[T], n
 		return none, err
 	}
 	return Retry(ctx, func() (T, error) {
-		return client.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
+		return client.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: cmp.Or(change.Manager, FieldManager)})
 	})
 }
 

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"sync"
 
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -60,24 +63,59 @@ type Source[L runtime.Object] interface {
 }
 
 // Filter narrows a watch by selectors.
-type Filter struct{ Labels, Fields string }
+type Filter struct {
+	Labels, Fields string
+	PageSize       int64 // for the first list; 0 leaves it to client-go
+}
 
 // Named is the filter for one object.
 func Named(name string) Filter { return Filter{Fields: "metadata.name=" + name} }
 
-// View is a live copy of some objects. Callers must not change them.
-type View[T runtime.Object] struct{ store cache.Store }
+// View is a live copy of some objects. Callers must not change them. The zero View is empty.
+type View[T runtime.Object] struct{ store cache.Indexer }
 
 // Get returns an object by its namespace and name.
-func (v View[T]) Get(namespace, name string) (T, bool) {
-	item, ok, _ := v.store.GetByKey(cache.NewObjectName(namespace, name).String())
-	object, _ := item.(T)
+func (v View[T]) Get(namespace, name string) (object T, ok bool) {
+	if v.store != nil {
+		item, _, _ := v.store.GetByKey(cache.NewObjectName(namespace, name).String())
+		object, ok = item.(T)
+	}
 	return object, ok
 }
 
 // List returns all the objects, in no order.
 func (v View[T]) List() []T {
-	items := v.store.List()
+	if v.store == nil {
+		return nil
+	}
+	return typed[T](v.store.List())
+}
+
+// Group names some of a view's pods.
+type Group string
+
+// OnNode is the pods that are bound to a node.
+func OnNode(name string) Group { return Group("node/" + name) }
+
+// InNamespace is the pods of a namespace.
+func InNamespace(name string) Group { return Group("namespace/" + name) }
+
+const groupIndex = "group"
+
+func groupsOf(item any) ([]string, error) {
+	if pod, ok := item.(*corev1.Pod); ok {
+		return []string{string(OnNode(pod.Spec.NodeName)), string(InNamespace(pod.Namespace))}, nil
+	}
+	return nil, nil
+}
+
+// Group returns a group of pods without reading the others.
+func (v View[T]) Group(group Group) []T {
+	items, _ := v.store.ByIndex(groupIndex, string(group)) // fails only for an unknown index
+	return typed[T](items)
+}
+
+func typed[T runtime.Object](items []any) []T {
 	objects := make([]T, len(items))
 	for i, item := range items {
 		objects[i], _ = item.(T)
@@ -118,6 +156,7 @@ func Watch[T, L runtime.Object](ctx context.Context, source Source[L], filter Fi
 				if options.ResourceVersion == "0" {
 					options.ResourceVersion = "" // "0" would accept a stale answer
 				}
+				options.Limit = cmp.Or(filter.PageSize, options.Limit)
 				list, err := Retry(ctx, func() (L, error) { return source.List(ctx, narrow(options)) })
 				if err != nil && !apierrors.IsResourceExpired(err) {
 					fatal(err)
@@ -128,14 +167,16 @@ func Watch[T, L runtime.Object](ctx context.Context, source Source[L], filter Fi
 				return source.Watch(ctx, narrow(options))
 			},
 		}},
-		Handler: cache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(_, item any) { notify(item) }},
+		Indexers: cache.Indexers{groupIndex: groupsOf},
+		Handler:  cache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(_, item any) { notify(item) }},
 	})
 	run, stop := context.WithCancel(ctx)
 	context.AfterFunc(ctx, stop)
 	go informer.RunWithContext(run)
 	select {
 	case <-informer.HasSyncedChecker().Done():
-		return View[T]{store}, nil
+		indexer, _ := store.(cache.Indexer) // it is one, since it was given indexers
+		return View[T]{indexer}, nil
 	case err := <-failed:
 		stop()
 		return View[T]{}, err

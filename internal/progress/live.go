@@ -36,7 +36,7 @@ func (l *live) print(to io.Writer, line string) {
 }
 
 func (l *live) show(a activity) {
-	if row := l.rows[a.Subject]; row != nil {
+	if row := l.rows[a.Key()]; row != nil {
 		row.state.Store(&a)
 		return
 	}
@@ -50,20 +50,20 @@ func (l *live) show(a activity) {
 		return err
 	}), mpb.BarFillerTrim())
 	if err == nil { // otherwise the terminal has gone
-		row.bar, l.rows[a.Subject] = bar, row
+		row.bar, l.rows[a.Key()] = bar, row
 	}
 }
 
-func (l *live) hide(subject string) {
-	if row := l.rows[subject]; row != nil {
+func (l *live) hide(key string) {
+	if row := l.rows[key]; row != nil {
 		row.bar.Abort(true)
-		delete(l.rows, subject)
+		delete(l.rows, key)
 	}
 }
 
 func (l *live) close() {
-	for subject := range l.rows {
-		l.hide(subject)
+	for key := range l.rows {
+		l.hide(key)
 	}
 	if l.bars != nil {
 		l.bars.Wait()

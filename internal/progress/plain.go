@@ -43,8 +43,8 @@ func newPlain(out io.Writer, lock sync.Locker) *plain {
 				return
 			case now := <-tick.C:
 				lock.Lock()
-				for _, subject := range slices.Sorted(maps.Keys(p.rows)) {
-					p.flush(p.rows[subject], now)
+				for _, key := range slices.Sorted(maps.Keys(p.rows)) {
+					p.flush(p.rows[key], now)
 				}
 				lock.Unlock()
 			}
@@ -67,14 +67,14 @@ func (p *plain) flush(row *plainRow, now time.Time) {
 func (p *plain) print(to io.Writer, line string) { fmt.Fprintln(to, line) }
 
 func (p *plain) show(a activity) {
-	if row := p.rows[a.Subject]; row != nil {
+	if row := p.rows[a.Key()]; row != nil {
 		row.activity = a
 	} else {
-		p.rows[a.Subject] = &plainRow{activity: a}
+		p.rows[a.Key()] = &plainRow{activity: a}
 	}
 }
 
-func (p *plain) hide(subject string) { delete(p.rows, subject) }
+func (p *plain) hide(key string) { delete(p.rows, key) }
 
 func (p *plain) close() {
 	clear(p.rows)

@@ -26,7 +26,7 @@ type activity struct {
 type view interface {
 	print(to io.Writer, line string)
 	show(a activity)
-	hide(subject string)
+	hide(key string)
 	close()
 }
 
@@ -71,15 +71,15 @@ func (d *Display) Handle(e event.Event) {
 	case event.Result:
 		d.view.print(d.stdout, e.Text)
 	case event.Idle:
-		delete(d.current, e.Subject)
-		d.view.hide(e.Subject)
+		delete(d.current, e.Key())
+		d.view.hide(e.Key())
 	case event.Wait, event.Transfer:
-		a := d.current[e.Subject]
+		a := d.current[e.Key()]
 		if a.Kind != e.Kind || a.Text != e.Text {
 			a.since = time.Now()
 		}
 		a.Event = e
-		d.current[e.Subject] = a
+		d.current[e.Key()] = a
 		d.view.show(a)
 	}
 }

@@ -213,17 +213,14 @@ func (s *site) awaitNodes(status corev1.ConditionStatus, names ...string) {
 // powerOff cuts a host's power until the test ends.
 func (s *site) powerOff(name string) {
 	testenv.Must(s.t, s.host(name).Halt())
-	s.t.Cleanup(func() {
-		if out, err := sh.Output(exec.CommandContext(context.Background(), "lab", "boot", name)); err != nil {
-			s.t.Fatal(out, err)
-		}
-		s.awaitNodes(corev1.ConditionTrue, name)
-		s.runsAgain(name)
-	})
+	s.t.Cleanup(func() { s.boot(name) })
 }
 
-// runsAgain waits for a rebooted node's own pods, whose old status outlives the power cut.
-func (s *site) runsAgain(name string) {
+// boot also waits for the node's own pods, whose old status outlives a power cut.
+func (s *site) boot(name string) {
+	_, err := sh.Output(exec.CommandContext(context.Background(), "lab", "boot", name))
+	testenv.Must(s.t, err)
+	s.awaitNodes(corev1.ConditionTrue, name)
 	kubetest.Eventually(s.t, "kube-proxy on "+name, func() error {
 		_, err := s.try(name, "iptables -t nat -S KUBE-SERVICES | grep -q kubernetes")
 		return err

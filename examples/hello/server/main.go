@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"net/http"
@@ -14,6 +15,8 @@ import (
 )
 
 func main() {
+	limit := flag.Duration("for", 0, "exit after this long, as a job would")
+	flag.Parse()
 	pod, _ := os.Hostname()
 	server := &http.Server{
 		Addr:              ":8080",
@@ -24,6 +27,9 @@ func main() {
 	}
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM)
+	if *limit > 0 {
+		time.AfterFunc(*limit, func() { stop <- syscall.SIGTERM })
+	}
 	go func() {
 		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
 			log.Fatal(err)

@@ -151,6 +151,11 @@ func (m *mounter) proc(private string) {
 		m.do(os.WriteFile(file, value, 0o644))
 		m.bind(file, "proc/sys/"+name)
 	}
+	// The kernel is shared and never reboots, so each start of a host is given a boot ID of its own.
+	id, err := os.ReadFile("/proc/sys/kernel/random/uuid")
+	m.do(err)
+	m.do(os.WriteFile(filepath.Join(private, "boot_id"), id, 0o644))
+	m.bind(filepath.Join(private, "boot_id"), "proc/sys/kernel/random/boot_id")
 }
 
 func (m *mounter) cgroups(hierarchies []hierarchy) {

@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"skerry.dev/skerry/internal/drain"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/progress"
+)
+
+// drainStuck is the exit code of a dry run that predicts a drain that will not end.
+const drainStuck = 3
+
+// drainFlags holds the flags that are not options as they stand.
+type drainFlags struct {
+	drain.Options
+	rules, skip, waitFor           []string
+	clusterLabels, maxUnavailable  string
+	onWaitTimeout                  string
+	ignoreDaemonSets               bool
+	gracePeriod, skipWaitForDelete int64
+}
+
+func (o *drainFlags) add(f *pflag.FlagSet) {
+	f.StringArrayVar(&o.rules, "rules", nil, "a file or folder of MachineDrainRules, as a `path`")
+	f.BoolVar(&o.ClusterRules, "cluster-rules", true, "also follow the MachineDrainRules in the cluster")
+	f.StringVar(&o.clusterLabels, "cluster-labels", "", "this cluster's `labels`, for a rule's clusterSelector")
+	f.StringArrayVar(&o.skip, "skip", nil, "leave the pods that match this `selector`")
+	f.StringArrayVar(&o.waitFor, "wait-for", nil, "let the pods that match this `selector` complete")
+	f.DurationVar(&o.WaitTimeout, "wait-timeout", 0, "how long to wait for pods to complete, on each node")
+	f.StringVar(&o.onWaitTimeout, "on-wait-timeout", "fail", "the `action` when that time is up: fail or evict")
+	f.BoolVar(&o.Surge, "surge", false, "start a Deployment's replacement before evicting its pod")
+	f.StringVar(&o.maxUnavailable, "max-unavailable", "1", "how many nodes to work on at once, as a `number` or a percentage")
+	f.StringVar(&o.Exec, "exec", "", "a shell `command` to run for each drained node, named by $"+drain.NodeVariable+"; then wait for Ready and uncordon")
+	f.BoolVar(&o.Reboot, "reboot", false, "after --exec, also wait for the node to have rebooted")
+	f.BoolVar(&o.OutOfService, "out-of-service", false, "free the pods and volumes of a node that is powered off")
+	f.BoolVar(&o.Rollback, "rollback", false, "if the drain fails, uncordon what it cordoned")
+
+	f.BoolVar(&o.Force, "force", false, "evict pods that no controller will replace")
+	f.BoolVar(&o.DeleteEmptyDirData, "delete-emptydir-data", false, "evict pods whose emptyDir data will be lost")
+	f.BoolVar(&o.DisableEviction, "disable-eviction", false, "delete pods, and so ignore their budgets")
+	f.BoolVar(&o.ignoreDaemonSets, "ignore-daemonsets", true, "leave DaemonSets' pods; if false, refuse a node that has any")
+	f.Int64Var(&o.gracePeriod, "grace-period", -1, "the `seconds` that each pod has to stop; negative for its own")
+	f.Var(selector{&o.PodSelector}, "pod-selector", "drain only the pods with these labels")
+	f.Int64Var(&o.skipWaitForDelete, "skip-wait-for-delete-timeout", 0, "stop waiting for a pod this many `seconds` past its deletion time")
+	f.Int64Var(&o.ChunkSize, "chunk-size", 500, "read long lists in pages of this `size`")
+	addNodeChoice(f, &o.Options)
+}
+
+func addNodeChoice(f *pflag.FlagSet, o *drain.Options) {
+	f.VarP(selector{&o.Selector}, "selector", "l", "choose the nodes by their labels")
+	addDryRun(f, &o.DryRun)
+}
+
+func (a *app) chooseNodes(cmd *cobra.Command, o drain.Options, args []string) (drain.Options, error) {
+	if o.Selector != nil && o.Selector.Empty() {
+		o.Selector = nil // an unset variable in a script must not mean every node
+	}
+	if (len(args) > 0) == (o.Selector != nil) {
+		return o, usageError(cmd, errors.New("name the nodes, or choose them with -l, but not both"))
+	}
+	o.Nodes, o.Events = args, a.events()
+	return o, nil
+}
+
+func (o *drainFlags) options(a *app, cmd *cobra.Command, args []string) (drain.Options, error) {
+	options, err := a.chooseNodes(cmd, o.Options, args)
+	errs := []error{err}
+	check := func(bad bool, text string) {
+		if bad {
+			errs = append(errs, errors.New(text))
+		}
+	}
+	number, err := strconv.ParseUint(strings.TrimSuffix(o.maxUnavailable, "%"), 10, 31)
+	check(err != nil || number == 0, "--max-unavailable must be a number or a percentage above zero, such as 3 or 25%")
+	check(o.onWaitTimeout != "fail" && o.onWaitTimeout != "evict", "--on-wait-timeout must be fail or evict")
+	check(o.WaitTimeout < 0 || o.onWaitTimeout == "evict" && o.WaitTimeout == 0, "--wait-timeout must be above zero for --on-wait-timeout to act")
+	check(o.Reboot && o.Exec == "", "--reboot waits for a reboot, so it needs an --exec that causes one")
+	check(o.ChunkSize < 0, "--chunk-size cannot be negative")
+	options.MaxUnavailable, options.EvictAfterWait = intstr.Parse(o.maxUnavailable), o.onWaitTimeout == "evict"
+	options.RefuseDaemonSets, options.SkipWaitForDelete = !o.ignoreDaemonSets, time.Duration(max(o.skipWaitForDelete, 0))*time.Second
+	if o.gracePeriod >= 0 {
+		options.GracePeriod = &o.gracePeriod
+	}
+	if cmd.Flags().Changed("cluster-labels") {
+		if options.ClusterLabels, err = labels.ConvertSelectorToLabelsMap(o.clusterLabels); err != nil {
+			errs = append(errs, fmt.Errorf("--cluster-labels: %w", err))
+		}
+	}
+	addRules := func(flag string, behavior drain.Behavior, selectors []string) {
+		for _, selector := range selectors {
+			rule, err := drain.FlagRule(flag, behavior, selector)
+			options.FlagRules, errs = append(options.FlagRules, rule), append(errs, err)
+		}
+	}
+	addRules("--skip", drain.Skip, o.skip)
+	addRules("--wait-for", drain.WaitCompleted, o.waitFor)
+	options.Rules, err = drain.ReadRules(manifest.Sources{Paths: o.rules, Recursive: true, Stdin: a.In})
+	return options, errors.Join(append(errs, err)...)
+}
+
+func (a *app) drainCommand() *cobra.Command {
+	var flags drainFlags
+	cmd := &cobra.Command{
+		Use:   "drain (NODE... | -l SELECTOR)",
+		Short: "Empty nodes by rules",
+		Long: "Empty nodes by rules. It takes every flag of kubectl drain.\n\n" +
+			"--dry-run shows the plan, and exits with 3 if the drain would stick.",
+		Example: "  skerry drain host2 --dry-run\n  skerry drain host2 --surge --wait-for app=report\n" +
+			"  skerry drain -l pool=a --exec 'ssh \"$SKERRY_NODE\" reboot' --reboot",
+		ValidArgsFunction: a.completeNodes,
+	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+		options, err := flags.options(a, cmd, args)
+		if err != nil {
+			return err
+		}
+		client, err := a.connect(ctx)
+		if err != nil {
+			return err
+		}
+		result, err := drain.Run(ctx, client, options)
+		err = finish(a, result, err, func(w io.Writer) {
+			if options.DryRun {
+				printPlan(w, result.Plan)
+			}
+		})
+		if err == nil && options.DryRun && result.Plan.Stuck {
+			return exitError{code: drainStuck}
+		}
+		return err
+	})
+	flags.add(cmd.Flags())
+	return cmd
+}
+
+func (a *app) completeNodes(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
+	defer cancel()
+	a.display.Close()
+	if client, err := a.connect(ctx); err == nil {
+		if nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{}); err == nil {
+			for _, node := range nodes.Items {
+				names = append(names, node.Name)
+			}
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func printPlan(w io.Writer, plan drain.Plan) {
+	paragraphs := func(label string, texts []string) {
+		for _, text := range texts {
+			fmt.Fprintln(w, progress.Hang(label+": ", progress.Printable(text)))
+		}
+	}
+	for _, node := range plan.Nodes {
+		fmt.Fprintf(w, "node/%s cordoned (dry run)\n", node.Name)
+		var rows [][]string
+		for _, batch := range node.Batches {
+			for _, pod := range batch.Pods {
+				action := "evict"
+				if pod.Behavior == drain.WaitCompleted {
+					action = "wait"
+				} else if pod.Surge {
+					action = "surge"
+				}
+				rows = append(rows, []string{strconv.Itoa(int(batch.Order)), pod.Pod, action, pod.Rule})
+			}
+		}
+		for _, pod := range node.Skipped {
+			rows = append(rows, []string{"-", pod.Pod, "skip", pod.Rule})
+		}
+		if len(rows) > 0 {
+			table(w, "ORDER\tPOD\tACTION\tDECIDED BY", rows)
+		}
+		for _, severity := range []drain.Severity{drain.Warning, drain.Stuck, drain.Refused} {
+			paragraphs(string(severity), drain.Summarize(node.Findings, severity))
+		}
+		if !node.Stuck() {
+			fmt.Fprintf(w, "node/%s drained (dry run)\n", node.Name)
+		}
+	}
+	paragraphs("warning", plan.Warnings)
+	paragraphs("not judged", plan.Unjudged)
+}

@@ -1,0 +1,168 @@
+package drain
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry.dev/skerry/internal/kube"
+)
+
+// lockAnnotation says who is draining a node. It is on the Node, so that a drain needs nothing installed.
+const lockAnnotation = "skerry.dev/drain-lock"
+
+// A lock is judged by whether it is seen to change, never by comparing two machines' clocks.
+const (
+	renewEvery = 5 * time.Second
+	staleAfter = 20 * time.Second
+)
+
+type lock struct {
+	Run     string `json:"run"`
+	Who     string `json:"who"`
+	Machine string `json:"machine,omitempty"`
+	PID     int    `json:"pid"`
+	Beat    int    `json:"beat"`
+}
+
+func lockOf(node *corev1.Node) (l lock, held bool) {
+	held = json.Unmarshal([]byte(node.Annotations[lockAnnotation]), &l) == nil
+	return l, held
+}
+
+// thisMachine names the set of processes whose ids mean something here. It is empty where that cannot be told.
+func thisMachine() string {
+	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, namespaceErr := os.Readlink("/proc/self/ns/pid")
+	if bootErr != nil || namespaceErr != nil {
+		return ""
+	}
+	return digest.FromString(string(boot) + namespace).Encoded()[:16]
+}
+
+// isDead is true if the holder ran on this machine and has ended, so that there is no need to wait for its lock to go stale.
+func (l lock) isDead(here string) bool {
+	if here == "" || l.Machine != here {
+		return false
+	}
+	process, err := os.FindProcess(l.PID)
+	return err == nil && errors.Is(process.Signal(syscall.Signal(0)), os.ErrProcessDone)
+}
+
+var (
+	errLockMoved = errors.New("the lock has changed")
+	errLockLost  = errors.New("someone else has uncordoned the node, or taken its drain over")
+)
+
+// hold waits for any other drain of the node to end, and calls work with a context that ends if the lock is lost.
+func (r *roll) hold(ctx context.Context, name string, work func(context.Context) error) error {
+	mine := r.lock
+	write := func(ctx context.Context, allowed func(*corev1.Node) error) error {
+		_, err := r.client.EditNode(ctx, name, func(node *corev1.Node) error {
+			if err := allowed(node); err != nil {
+				return err
+			}
+			encoded, err := json.Marshal(mine)
+			node.Annotations[lockAnnotation] = string(encoded)
+			return err
+		})
+		return err
+	}
+	isMine := func(node *corev1.Node) bool {
+		current, _ := lockOf(node)
+		return current.Run == mine.Run
+	}
+	defer r.afterwards(ctx, name, "release the lock", func(ctx context.Context) error {
+		_, err := r.client.EditNode(ctx, name, func(node *corev1.Node) error {
+			if isMine(node) {
+				delete(node.Annotations, lockAnnotation)
+			}
+			return nil
+		})
+		return err
+	})
+	for err := errLockMoved; err != nil; {
+		if !errors.Is(err, errLockMoved) {
+			return err
+		}
+		changed := r.changes.Next()
+		var seen string
+		if seen, err = r.awaitFree(ctx, name); err != nil {
+			return err
+		}
+		err = write(ctx, func(node *corev1.Node) error {
+			if now := node.Annotations[lockAnnotation]; now != seen && now != "" && !isMine(node) {
+				return errLockMoved
+			}
+			return nil
+		})
+		if errors.Is(err, errLockMoved) {
+			_ = (&kube.Backoff{}).Wait(ctx, changed) // for our view to catch up
+		}
+	}
+	held, cancel := context.WithCancelCause(ctx)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		for tick := time.Tick(renewEvery); held.Err() == nil; {
+			select {
+			case <-held.Done():
+			case <-tick:
+				mine.Beat++
+				if err := write(held, func(node *corev1.Node) error {
+					if !isMine(node) {
+						return errLockLost
+					}
+					return nil
+				}); errors.Is(err, errLockLost) {
+					cancel(err)
+				}
+			}
+		}
+	})
+	err := work(held)
+	if lost := context.Cause(held); err != nil && errors.Is(lost, errLockLost) {
+		err = lost
+	}
+	cancel(nil)
+	renewing.Wait()
+	return err
+}
+
+// awaitFree returns the lock's text once it is absent, its holder is dead, or it has stood still for too long.
+func (r *roll) awaitFree(ctx context.Context, name string) (seen string, err error) {
+	defer r.Events.Idle(name)
+	stale := time.NewTimer(staleAfter)
+	defer stale.Stop()
+	for {
+		changed := r.changes.Next()
+		node, ok := r.nodes.Get("", name)
+		if !ok {
+			return "", errNodeGone
+		}
+		if text := node.Annotations[lockAnnotation]; text != seen {
+			seen = text
+			stale.Reset(staleAfter)
+		}
+		other, held := lockOf(node)
+		if !held || other.Run == r.lock.Run || other.isDead(r.lock.Machine) {
+			return seen, nil
+		}
+		r.Events.Waitf(ctx, name, "waiting for another drain, by %s", other.Who)
+		select {
+		case <-changed:
+		case <-stale.C:
+			r.Events.Notef(name, "taking over from %s, whose drain has been silent for %s", other.Who, staleAfter)
+			return seen, nil
+		case <-ctx.Done():
+			return "", fmt.Errorf("%s waiting for another drain, by %s", kube.Stopped(ctx), other.Who)
+		}
+	}
+}

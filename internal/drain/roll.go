@@ -1,0 +1,231 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/kube"
+)
+
+// cleanupLimit bounds all that is undone after the deadline or an interrupt.
+const cleanupLimit = 3 * time.Second
+
+// roll takes the chosen nodes through their drains, some at a time.
+type roll struct {
+	*cluster
+	judge
+	chosen []*corev1.Node
+	lock   lock
+
+	cleanupOnce sync.Once
+	cleanupBy   time.Time
+}
+
+// afterwards runs a clean-up even if ctx has ended. If it fails, the next drain or uncordon does it.
+func (r *roll) afterwards(ctx context.Context, node, what string, clean func(context.Context) error) {
+	deadline := time.Now().Add(time.Minute)
+	if ctx.Err() != nil {
+		r.cleanupOnce.Do(func() { r.cleanupBy = time.Now().Add(cleanupLimit) })
+		deadline = r.cleanupBy
+	}
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	defer cancel()
+	if err := clean(ctx); err != nil && !apierrors.IsNotFound(err) {
+		r.Events.Warnf("%s: could not %s: %v\nthe same command, or `skerry uncordon %[1]s`, will do that", node, what, err)
+	}
+}
+
+func (r *roll) run(ctx context.Context, plan Plan) ([]NodeResult, error) {
+	results := make([]NodeResult, len(plan.Nodes))
+	for i, node := range plan.Nodes {
+		results[i] = NodeResult{Name: node.Name, State: NotStarted, Evicted: []string{}}
+	}
+	errs := make([]error, len(plan.Nodes))
+	err := r.reserve(ctx, plan)
+	if err == nil {
+		var failed atomic.Bool
+		var group errgroup.Group
+		group.SetLimit(r.width(len(r.chosen)))
+		for i, nodePlan := range plan.Nodes {
+			if node, ok := r.nodes.Get("", nodePlan.Name); ok && isControlPlane(node) {
+				_ = group.Wait() // a control plane goes alone
+			}
+			group.Go(func() error {
+				if !failed.Load() {
+					errs[i] = r.visit(ctx, nodePlan, &results[i])
+					failed.CompareAndSwap(false, errs[i] != nil)
+				}
+				return nil
+			})
+		}
+		_ = group.Wait()
+	}
+	err = errors.Join(append(errs, err)...)
+	var untouched []string
+	for _, result := range results {
+		if result.State == NotStarted {
+			untouched = append(untouched, result.Name)
+		}
+		if result.State == NotStarted || result.State == Stopped {
+			r.afterwards(ctx, result.Name, "undo the preparations", func(ctx context.Context) error { return r.unreserve(ctx, result.Name) })
+		}
+	}
+	if err == nil {
+		return results, r.forgetMaintenance(ctx)
+	}
+	if len(untouched) > 0 && len(results) > 1 {
+		err = fmt.Errorf("%w\nnot started: %s", err, event.Few(untouched))
+	}
+	return results, err
+}
+
+// reserve keeps replacements off the nodes whose turn is still to come, so that no pod moves twice.
+// Nodes that will return to service are only avoided: the first of them may have nowhere else to send its pods.
+func (r *roll) reserve(ctx context.Context, plan Plan) error {
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for _, node := range plan.Nodes {
+		group.Go(func() (err error) {
+			if r.Exec == "" {
+				return r.cordon(ctx, node.Name, true)
+			}
+			if len(plan.Nodes) > 1 {
+				_, err = r.client.EditNode(ctx, node.Name, func(n *corev1.Node) error {
+					kube.SetTaint(n, pendingTaint, true)
+					return nil
+				})
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func (r *roll) unreserve(ctx context.Context, name string) error {
+	if r.Exec == "" && !r.Rollback {
+		return nil
+	}
+	uncordoned := false
+	_, err := r.client.EditNode(ctx, name, func(node *corev1.Node) error {
+		kube.SetTaint(node, pendingTaint, false)
+		_, someoneElses := lockOf(node)
+		if uncordoned = r.Rollback && isOurCordon(node) && !someoneElses; uncordoned {
+			node.Spec.Unschedulable = false
+		}
+		return nil
+	})
+	if uncordoned && err == nil {
+		r.Events.Resultf("node/%s uncordoned", name)
+	}
+	return err
+}
+
+// cordon prints kubectl's line if loud is set, or if it changed something.
+func (r *roll) cordon(ctx context.Context, name string, loud bool) error {
+	already := false
+	_, err := r.client.EditNode(ctx, name, func(node *corev1.Node) error {
+		already, node.Spec.Unschedulable = node.Spec.Unschedulable, true
+		return nil
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("cordon %s: %w", name, err)
+	case !already:
+		r.Events.Resultf("node/%s cordoned", name)
+	case loud:
+		r.Events.Resultf("node/%s already cordoned", name)
+	}
+	return nil
+}
+
+func (r *roll) visit(ctx context.Context, plan NodePlan, result *NodeResult) error {
+	name := plan.Name
+	err := r.hold(ctx, name, func(ctx context.Context) error {
+		if err := r.awaitQuorum(ctx, name); err != nil {
+			return err
+		}
+		result.State = Stopped
+		// A drain that we waited for may have uncordoned the node.
+		if err := r.cordon(ctx, name, r.Exec != ""); err != nil {
+			return err
+		}
+		if err := r.empty(ctx, plan, result); err != nil {
+			return err
+		}
+		result.State = Drained
+		if r.Events.Resultf("node/%s drained", name); r.Exec == "" {
+			return nil
+		}
+		err := r.maintain(ctx, name)
+		if err == nil {
+			result.State = Maintained
+		}
+		return err
+	})
+	if err != nil {
+		result.Error = err.Error()
+		return fmt.Errorf("drain %s: %w", name, err)
+	}
+	return nil
+}
+
+func isControlPlane(node *corev1.Node) bool {
+	return slices.ContainsFunc([]string{"control-plane", "master", "etcd"}, func(role string) bool {
+		_, has := node.Labels["node-role.kubernetes.io/"+role]
+		return has
+	})
+}
+
+func controlPlanes(nodes []*corev1.Node) []*corev1.Node {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n *corev1.Node) bool { return !isControlPlane(n) })
+}
+
+// quorumForbids says why a control plane may not be taken down now, or "". With fewer than three there is
+// no quorum to keep, so then the other, if any, must merely be up.
+func quorumForbids(node *corev1.Node, all []*corev1.Node) string {
+	planes := controlPlanes(all)
+	var away []string
+	for _, other := range planes {
+		if other.Name != node.Name && (kube.NodeReady(other) != corev1.ConditionTrue || maintenanceOf(other).underWay(other)) {
+			away = append(away, other.Name)
+		}
+	}
+	if len(away) == 0 || kube.NodeReady(node) != corev1.ConditionTrue || len(planes)-len(away)-1 > len(planes)/2 {
+		return ""
+	}
+	slices.Sort(away)
+	return fmt.Sprintf("taking %s down would cost the control plane its quorum, with %s away", node.Name, strings.Join(away, " and "))
+}
+
+func (r *roll) awaitQuorum(ctx context.Context, name string) error {
+	defer r.Events.Idle(name)
+	why := ""
+	err := r.changes.Until(ctx, func() (bool, error) {
+		node, ok := r.nodes.Get("", name)
+		if !ok {
+			return false, errNodeGone
+		}
+		if why = ""; r.Exec != "" && isControlPlane(node) {
+			why = quorumForbids(node, r.nodes.List())
+		}
+		if why != "" {
+			r.Events.Waitf(ctx, name, "%s", why)
+		}
+		return why == "", nil
+	})
+	if err != nil && why != "" {
+		return fmt.Errorf("%s: %s", kube.Stopped(ctx), why)
+	}
+	return err
+}

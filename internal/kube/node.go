@@ -1,0 +1,89 @@
+package kube
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// EditNode changes a node's annotations, taints and cordon. The taints are one list, so the patch is sent under
+// the node's resourceVersion, and edit is called again if someone else was faster. With no change, nothing is written.
+func (c *Client) EditNode(ctx context.Context, name string, edit func(*corev1.Node) error) (*corev1.Node, error) {
+	type spec struct {
+		Unschedulable *bool           `json:"unschedulable,omitempty"`
+		Taints        *[]corev1.Taint `json:"taints,omitempty"`
+	}
+	nodes := c.CoreV1().Nodes()
+	for {
+		before, err := Retry(ctx, func() (*corev1.Node, error) { return nodes.Get(ctx, name, metav1.GetOptions{}) })
+		if err != nil {
+			return nil, err
+		}
+		after := before.DeepCopy()
+		if after.Annotations == nil {
+			after.Annotations = map[string]string{}
+		}
+		if err := edit(after); err != nil || equality.Semantic.DeepEqual(before, after) {
+			return before, err
+		}
+		change := Change[spec]{Spec: &spec{}, Metadata: Metadata{ResourceVersion: before.ResourceVersion, Annotations: map[string]*string{}}}
+		for key := range maps.Keys(before.Annotations) {
+			change.Metadata.Annotations[key] = nil
+		}
+		for key, value := range after.Annotations {
+			change.Metadata.Annotations[key] = &value
+		}
+		if after.Spec.Unschedulable != before.Spec.Unschedulable {
+			change.Spec.Unschedulable = &after.Spec.Unschedulable
+		}
+		if !equality.Semantic.DeepEqual(after.Spec.Taints, before.Spec.Taints) {
+			change.Spec.Taints = &after.Spec.Taints
+		}
+		if node, err := Merge(ctx, nodes, name, change); !apierrors.IsConflict(err) {
+			return node, err
+		}
+	}
+}
+
+// HasTaint reports whether a node has a taint with the key and effect.
+func HasTaint(node *corev1.Node, taint corev1.Taint) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
+}
+
+// SetTaint adds or removes a taint in memory.
+func SetTaint(node *corev1.Node, taint corev1.Taint, present bool) {
+	if !present {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
+	} else if !HasTaint(node, taint) {
+		node.Spec.Taints = append(node.Spec.Taints, taint)
+	}
+}
+
+// Announce leaves an Event on a node or a pod, where `kubectl describe` shows it.
+func (c *Client) Announce(ctx context.Context, about corev1.ObjectReference, eventType, reason, message string) error {
+	const limit = 1024
+	if len(message) > limit {
+		message = strings.ToValidUTF8(message[:limit-3], "") + "..."
+	}
+	now := metav1.Now()
+	_, err := c.CoreV1().Events(cmp.Or(about.Namespace, metav1.NamespaceDefault)).Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: about.Name + "-"},
+		InvolvedObject: about, Type: eventType, Reason: reason, Message: message,
+		Source: corev1.EventSource{Component: FieldManager}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	}, metav1.CreateOptions{})
+	return err
+}
+
+// NodeReference refers to a node as the kubelet's events do, with its name for a UID.
+func NodeReference(name string) corev1.ObjectReference {
+	return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: name, UID: types.UID(name)}
+}
