@@ -23,6 +23,7 @@ func configMaps(t testing.TB, n int) string {
 func BenchmarkApply2000Objects(b *testing.B) {
 	s := enter(b).withReleaseBuild()
 	file := configMaps(b, 2000)
+	cacheDir := "--cache-dir=" + b.TempDir() // kubectl has its discovery cache, as it would at a desk
 	var ours, theirs string // the namespaces of the last round
 	renew := func(namespace *string) {
 		if *namespace != "" {
@@ -32,7 +33,7 @@ func BenchmarkApply2000Objects(b *testing.B) {
 	}
 	skerry := func() time.Duration { return timed(func() { s.skerry.OK(b, "apply", "-f", file, "-n", ours) }) }
 	kubectl := func() time.Duration {
-		return timed(func() { s.kubectl("apply", "--server-side", "-f", file, "-n", theirs) })
+		return timed(func() { s.kubectl(cacheDir, "apply", "--server-side", "-f", file, "-n", theirs) })
 	}
 	first := compare(b,
 		"kubectl-first", func() time.Duration { renew(&theirs); return kubectl() },
@@ -48,6 +49,20 @@ func BenchmarkApply2000Objects(b *testing.B) {
 	s.skerry.Fails(b, "apply", "-f", file, "-n", ours).Says(`object-1234 in ` + ours + `: data.key was set by "kubectl-patch"`)
 }
 
+// peakMemory reads a process's high-water mark each time it prints. Its rusage would include this process's memory.
+type peakMemory struct {
+	cmd       *exec.Cmd
+	kibibytes float64
+}
+
+func (p *peakMemory) Write(text []byte) (int, error) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
+		_, _ = fmt.Sscan(rest, &p.kibibytes)
+	}
+	return len(text), nil
+}
+
 // Each size gets an API server of its own.
 func BenchmarkApplyTenTimesTheObjects(b *testing.B) {
 	s := enter(b).withReleaseBuild()
@@ -56,9 +71,10 @@ func BenchmarkApplyTenTimesTheObjects(b *testing.B) {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			c := kubetest.Start(b, kubetest.Options{})
 			cmd := exec.CommandContext(b.Context(), s.skerry.Program, "apply", "-f", configMaps(b, n), "--kubeconfig", c.Kubeconfig)
+			peak := &peakMemory{cmd: cmd}
+			cmd.Stdout = peak
 			seconds = append(seconds, timed(func() { testenv.Must(b, cmd.Run()) }).Seconds())
-			usage, _ := cmd.ProcessState.SysUsage().(*syscall.Rusage)
-			mebibytes = append(mebibytes, float64(usage.Maxrss)/1024)
+			mebibytes = append(mebibytes, peak.kibibytes/1024)
 			last := len(seconds) - 1
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(seconds[last], "s")

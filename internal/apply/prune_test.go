@@ -1,0 +1,63 @@
+package apply_test
+
+import (
+	"strings"
+	"testing"
+)
+
+const (
+	claim   = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, annotations: {skerry.dev/wait: 'false'}}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}"
+	service = "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}"
+)
+
+func TestDroppedObjectsArePrunedButDataOnlyOnRequest(t *testing.T) {
+	s := newScene(t)
+	const set = "apply --applyset=$NS"
+	s.apply(configMap("stranger", "")).Exits(0)
+	s.run(set, configMap("kept", ""), configMap("dropped", ""), claim, crd("", ""), widget("w", ""), "{apiVersion: v1, kind: Namespace, metadata: {name: $NS-own}}").Exits(0)
+	testenv.Contains(t, s.kubectl("get configmap/kept --show-labels"), "applyset.kubernetes.io/part-of=applyset-")
+
+	s.run("diff --applyset=$NS", configMap("kept", "")).Exits(1).Says("-  name: dropped")
+	testenv.Contains(t, s.kubectl("get configmaps"), "dropped")
+	run := s.run(set, configMap("kept", "")).Exits(0).Says("configmap/dropped pruned", "/w pruned", "persistentvolumeclaim/data kept", "--prune-data")
+	testenv.Equal(t, strings.Count(run.Stdout(), "it may hold data"), 3)
+	testenv.Equal(t, s.kubectl("get configmaps,pvc,widgets.$GROUP -o name --field-selector metadata.name!=kube-root-ca.crt"), "configmap/kept\nconfigmap/stranger\npersistentvolumeclaim/data")
+	testenv.Equal(t, strings.Count(s.run(set+" --prune-data", configMap("kept", "")).Exits(0).Stdout(), " pruned"), 3)
+}
+
+func TestNothingIsPrunedAfterAPartialRun(t *testing.T) {
+	s := newScene(t)
+	const set = "apply --applyset=$NS"
+	s.run(set, configMap("a, labels: {part: a}", ""), configMap("b", "")).Exits(0)
+	s.run(set, configMap("a", ""), configMap("invalid", "'a b': c")).Exits(1)
+	s.run(set, configMap("a", ""), deployment("unready", "app", "")).Says("Available").Interrupt().Exits(1)
+	s.run(set+" -l part=a", configMap("a, labels: {part: a}", ""), configMap("b", "")).Exits(0).Says("nothing is pruned")
+	s.run(set, "# the generator printed nothing").Exits(1).Says("holds no objects")
+	s.kubectl("get configmap/b")
+	// What the interrupted run added is still known to be ours.
+	s.run(set, configMap("a", "")).Exits(0).Says("configmap/b pruned", "deployment.apps/web pruned")
+}
+
+func TestObjectsWithCopiedLabelsAreNotPruned(t *testing.T) {
+	s := newScene(t)
+	other := "{apiVersion: v1, kind: Endpoints, metadata: {name: external}}"
+	s.run("apply --applyset=$NS", service, other).Exits(0)
+	kubetest.Await(t, "the controller's Endpoints", s.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("endpoints")).Namespace(s.namespace),
+		kube.Filter{Labels: "applyset.kubernetes.io/part-of"}, func(all []*metav1.PartialObjectMetadata) bool { return len(all) == 2 })
+	testenv.Lacks(t, s.run("apply --applyset=$NS", service, other).Exits(0).Stdout(), "pruned")
+}
+
+func TestAnObjectStaysWithItsApplication(t *testing.T) {
+	s := newScene(t)
+	shared := "{apiVersion: v1, kind: Namespace, metadata: {name: $NS}}"
+	s.run("apply --applyset=$NS-one", shared, configMap("c", "")).Exits(0)
+	s.run("apply --applyset=$NS-two", shared, configMap("c", "")).Exits(1).Says(s.expand("it belongs to the application $NS-one"))
+	s.run("apply --applyset=$NS-two", shared, configMap("d", "")).Exits(0)
+	s.apply(configMap("c", "a: hotfix")).Exits(0)
+
+	s.skerry.OK(t, "remove", s.namespace+"-one", "--dry-run").Says("configmap/c pruned")
+	s.skerry.OK(t, "remove", s.namespace+"-one").Says("configmap/c pruned", "namespace/"+s.namespace+" kept")
+	s.kubectl("get configmap/d")
+	s.skerry.OK(t, "remove", s.namespace+"-two")
+	s.skerry.Fails(t, "remove", s.namespace+"-two").Says("no application is named")
+}

@@ -1,0 +1,240 @@
+package deploy_test
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// These bundles have no images, so the simulated kubelet will do. The lab tests the rest.
+var shared = kubetest.Shared{Options: kubetest.Options{Controllers: true}}
+
+func TestMain(m *testing.M) {
+	code := m.Run()
+	shared.Stop()
+	os.Exit(code)
+}
+
+// scene is an application. Its name is also that of its namespace and its node, and $NAME in its files.
+type scene struct {
+	*kubetest.Cluster
+	t      *testing.T
+	name   string
+	skerry clitest.Skerry
+}
+
+func newScene(t *testing.T) *scene {
+	t.Parallel()
+	c := shared.Get(t)
+	s := &scene{Cluster: c, t: t, name: kubetest.Unique("app"), skerry: clitest.Skerry{Kubeconfig: c.Kubeconfig}}
+	s.Node(t, s.name)
+	return s
+}
+
+// chart packs a version of a chart made of templates.
+func (s *scene) chart(version string, namesAndTexts ...string) string {
+	files := []string{
+		"skerry.yaml", "name: $NAME\nversion: " + version + "\nskipImages: [app]\ncharts: [{path: chart, name: web, namespace: $NAME, values: [packed.yaml]}]",
+		"packed.yaml", "packed: by-the-packer", "chart/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}",
+		"chart/values.yaml", "{site: none, packed: none, image: app}",
+	}
+	for i := 0; i < len(namesAndTexts); i += 2 {
+		files = append(files, "chart/"+namesAndTexts[i], namesAndTexts[i+1])
+	}
+	return s.pack(files...)
+}
+
+func (s *scene) pack(files ...string) string {
+	for i := range files {
+		files[i] = strings.ReplaceAll(files[i], "$NAME", s.name)
+	}
+	dir := testenv.Files(s.t, files...)
+	s.skerry.OK(s.t, "pack", filepath.Join(dir, "b.skerry"), "--offline", "-c", filepath.Join(dir, "skerry.yaml"))
+	return filepath.Join(dir, "b.skerry")
+}
+
+func (s *scene) get(object, path string) string {
+	s.t.Helper()
+	return s.Kubectl(s.t, "", "-n", s.name, "get", object, "-o", "jsonpath="+path)
+}
+
+func (s *scene) history() (lines []string) {
+	records, err := deploy.History(s.t.Context(), s.Client, s.name)
+	testenv.Must(s.t, err)
+	for _, r := range records {
+		lines = append(lines, fmt.Sprint(r.Revision, " ", r.Version, " ", r.Status))
+	}
+	return lines
+}
+
+const (
+	settings = "kind: ConfigMap\napiVersion: v1\nmetadata: {name: settings}\ndata:\n  all: '{{ .Values.site }} {{ .Values.packed }} {{ .Values.big }}'"
+	password = `{{- $old := lookup "v1" "Secret" .Release.Namespace "password" }}
+kind: Secret
+apiVersion: v1
+metadata: {name: password}
+data:
+  kept: {{ dig "data" "kept" (randAlphaNum 12 | b64enc) $old }}
+  random: {{ randAlphaNum 12 | b64enc }}`
+)
+
+func job(name, annotations, behaviour string) string {
+	return fmt.Sprintf("---\n{apiVersion: batch/v1, kind: Job, metadata: {name: %s, annotations: { %s } }, spec: {backoffLimit: 0, template: {metadata: {annotations: {%s: %s} },\n"+
+		" spec: {nodeName: $NAME, restartPolicy: Never, containers: [{name: c, image: '{{ .Values.image }}'}] } } } }\n", name, annotations, kubetest.Behaviour, behaviour)
+}
+
+func TestValuesAreRememberedAndAGeneratedPasswordSurvives(t *testing.T) {
+	s := newScene(t)
+	version := func(v string) string { return s.chart(v, "templates/s.yaml", settings, "templates/p.yaml", password) }
+	s.skerry.OK(t, "deploy", version("1.0.0"), "--values", testenv.File(t, "v.yaml", "\ufeffsite: north\r\nbig: 12345678\r\n"))
+	first := s.get("secret/password", "{.data.kept}")
+	s.skerry.OK(t, "deploy", version("1.1.0"))
+	testenv.Equal(t, s.get("configmap/settings", "{.data.all}"), "north by-the-packer 12345678")
+	s.skerry.Start(t, "diff", version("1.2.0"), "--set", "site=south").Exits(1).Says("+  all: south by-the-packer")
+	s.skerry.OK(t, "deploy", version("1.2.0"), "--reset-values", "--set", "big=1")
+	testenv.Equal(t, s.get("configmap/settings", "{.data.all}"), "none by-the-packer 1")
+	testenv.Equal(t, s.get("secret/password", "{.data.kept}"), first)
+	testenv.Lacks(t, s.skerry.OK(t, "history", s.name, "-o", "json").Says("admin (").Output(), "north")
+}
+
+func TestARepeatedDeployWritesNothing(t *testing.T) {
+	s := newScene(t)
+	b := s.chart("1.0.0", "templates/p.yaml", password, "templates/h.yaml", job("hook", "helm.sh/hook: 'post-install,post-upgrade'", "succeed"))
+	s.skerry.OK(t, "deploy", b, "--set", "site=north")
+	proxy := s.Proxy(t, nil)
+	clitest.Skerry{Kubeconfig: proxy.Kubeconfig}.OK(t, "deploy", b, "--set", "site=north")
+	testenv.Equal(t, proxy.Writes(), nil)
+	testenv.Equal(t, s.history(), []string{"1 1.0.0 healthy"})
+}
+
+func TestValuesThatCallForAnotherImageAreRefusedBeforeAnyWrite(t *testing.T) {
+	s := newScene(t)
+	b := s.chart("1.0.0", "templates/j.yaml", job("task", "", "succeed"))
+	proxy := s.Proxy(t, nil)
+	skerry := clitest.Skerry{Kubeconfig: proxy.Kubeconfig}
+	skerry.Fails(t, "deploy", b, "--set", "image=example.com/other:2").Says("images that the bundle lacks", "example.com/other:2 (web/templates/j.yaml")
+	skerry.OK(t, "deploy", b, "--dry-run").Says("would be deployed")
+	testenv.Equal(t, proxy.Writes(), nil)
+}
+
+func TestCRDsAndHooksKeepTheirOrder(t *testing.T) {
+	s := newScene(t)
+	var mu sync.Mutex
+	var order []string
+	s.skerry.Kubeconfig = s.Proxy(t, func(w http.ResponseWriter, r *http.Request, servers []http.Handler) {
+		if name := filepath.Base(r.URL.Path); r.Method == http.MethodPatch && name != s.name && !strings.HasPrefix(name, "skerry-") {
+			mu.Lock()
+			order = append(order, strings.Split(name, ".")[0])
+			mu.Unlock()
+		}
+		servers[0].ServeHTTP(w, r)
+	}).Kubeconfig
+	version := func(v, migration string) string {
+		return s.chart(v, "templates/s.yaml", settings,
+			"crds/c.yaml", "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.$NAME.io}, spec: {group: $NAME.io, scope: Cluster, "+
+				"names: {kind: Thing, plural: things}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}",
+			"templates/h.yaml", job("a-second", "helm.sh/hook: pre-install, helm.sh/hook-weight: '5'", "succeed")+
+				job("z-first", "helm.sh/hook: pre-install, helm.sh/hook-weight: '-1', helm.sh/hook-delete-policy: hook-succeeded", "succeed")+
+				job("after", "helm.sh/hook: 'post-install, post-upgrade'", "succeed")+
+				job("migrate", "helm.sh/hook: pre-upgrade", migration)+job("test", "helm.sh/hook: test", "fail"))
+	}
+	s.skerry.OK(t, "deploy", version("1.0.0", "succeed"))
+	testenv.Equal(t, order, []string{"things", "z-first", "a-second", "settings", "after"})
+	testenv.Equal(t, s.get("jobs", "{.items[*].metadata.name}"), "a-second after")
+
+	order = nil
+	s.skerry.Fails(t, "deploy", version("2.0.0", "fail"), "--set", "site=new").Says("job.batch/migrate", "skerry rollback")
+	s.skerry.OK(t, "deploy", version("2.0.1", "succeed"), "--set", "site=new")
+	testenv.Equal(t, order, []string{"migrate", "migrate", "settings", "after"})
+	testenv.Equal(t, s.get("jobs", "{.items[*].metadata.name}"), "a-second after migrate")
+}
+
+func TestAReleaseOfHelmIsTakenOverOnlyOnRequest(t *testing.T) {
+	s := newScene(t)
+	s.Create(t, s.name, "{apiVersion: v1, kind: Namespace, metadata: {name: "+s.name+"}}\n---\n"+
+		"{apiVersion: v1, kind: Secret, metadata: {name: sh.helm.release.v1.web.v1, labels: {owner: helm, name: web, status: deployed}}}")
+	s.Kubectl(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {all: old}}\n", "-n", s.name, "apply", "--server-side", "--field-manager=helm", "-f", "-")
+	b := s.chart("1.0.0", "templates/s.yaml", settings, "templates/h.yaml", job("install", "helm.sh/hook: pre-install", "fail"))
+	s.skerry.Fails(t, "deploy", b).Says("was installed by Helm", "get values", "--take-over-helm")
+	s.skerry.OK(t, "deploy", b, "--take-over-helm").Says("configmap/settings configured", "helm uninstall")
+}
+
+func (s *scene) plain(name, version, objects string) string {
+	return s.pack("skerry.yaml", fmt.Sprintf("{name: '%s', version: '%s', manifests: [all.yaml]}", name, version),
+		"all.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: $NAME}}\n"+objects)
+}
+
+func configMap(name, value string) string {
+	return fmt.Sprintf("---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: $NAME, labels: {test: x}}, data: {%s}}\n", name, value)
+}
+
+func (s *scene) configMaps() string {
+	return s.Kubectl(s.t, "", "-n", s.name, "get", "configmaps", "-l", "test", "-o", "jsonpath={.items[*].metadata.name}")
+}
+
+func TestRollbackNeedsNoBundleAndTheLastHealthyVersionIsAlwaysKept(t *testing.T) {
+	s := newScene(t)
+	// Together these are larger than one Secret can hold.
+	noise := func() string {
+		data := make([]byte, 600<<10)
+		rand.Read(data)
+		return "noise: '" + base64.StdEncoding.EncodeToString(data) + "'"
+	}
+	s.skerry.OK(t, "deploy", s.plain(s.name, "1.0.0", configMap("a", noise())+configMap("b", noise())))
+	first := s.get("configmap/a", "{.data.noise}")
+	for i := range 11 {
+		s.skerry.Fails(t, "deploy", s.plain(s.name, fmt.Sprint("2.0.", i), configMap("a", "")+configMap("new", "")+configMap("bad", "'a b': c")))
+	}
+	testenv.Equal(t, s.history()[:2], []string{"1 1.0.0 healthy", "3 2.0.1 failed"})
+	s.skerry.Fails(t, "rollback", s.name, "2").Says("has no revision 2")
+	s.skerry.Fails(t, "rollback", s.name+"x").Says(`did you mean "` + s.name)
+	s.skerry.OK(t, "rollback", s.name).Says("configmap/new pruned", "1.0.0 is healthy as revision 13")
+	testenv.Equal(t, s.get("configmap/a", "{.data.noise}") == first, true)
+
+	s.skerry.OK(t, "remove", s.name)
+	testenv.Equal(t, s.configMaps(), "")
+	testenv.Lacks(t, s.Kubectl(t, "", "-n", kube.Namespace, "get", "secrets"), "skerry-record."+s.name)
+}
+
+func TestAnOlderBundleIsAskedAboutFirst(t *testing.T) {
+	s := newScene(t)
+	s.skerry.OK(t, "deploy", s.plain(s.name, "1.10.0", configMap("new", "")))
+	older := s.plain(s.name, "1.9.0", configMap("old", ""))
+	s.skerry.Fails(t, "deploy", older).Says("runs version 1.10.0", "the older 1.9.0", "--yes")
+	testenv.Equal(t, s.configMaps(), "new")
+	s.skerry.OK(t, "deploy", older, "--yes")
+	testenv.Equal(t, s.configMaps(), "old")
+}
+
+func TestABundleWithoutANameOnlyEverAdds(t *testing.T) {
+	s := newScene(t)
+	s.skerry.OK(t, "deploy", s.plain("", "", configMap("a", "")))
+	record := clitest.JSON[deploy.Result](s.skerry.OK(t, "deploy", s.plain("", "", configMap("b", "")), "-o", "json")).Record
+	testenv.Equal(t, s.configMaps(), "a b")
+	testenv.Equal(t, s.get("configmap/a", `{.metadata.labels.skerry\.dev/app}`), "unnamed")
+	s.skerry.Fails(t, "remove", record.Name).Says("only ever adds", "--name")
+	s.skerry.OK(t, "status").Says(record.Name)
+}
+
+// testdata/records1.yaml was saved from a cluster that the first version had deployed to. Every later one must read it.
+func TestRecordsOfFormatOneOpenWhole(t *testing.T) {
+	t.Parallel()
+	c := kubetest.Start(t, kubetest.Options{})
+	_, err := c.EnsureNamespace(t.Context())
+	testenv.Must(t, err)
+	c.Kubectl(t, "", "create", "-f", "testdata/records1.yaml")
+	skerry := clitest.Skerry{Kubeconfig: c.Kubeconfig}
+	skerry.OK(t, "history", "fixture").Says("1.0.0", "healthy")
+	skerry.OK(t, "rollback", "fixture", "1")
+	testenv.Equal(t, c.Kubectl(t, "", "get", "configmap/fixture", "-o", "jsonpath={.data.site}"), "north")
+
+	c.Create(t, kube.Namespace, `{apiVersion: v1, kind: Secret, metadata: {name: later, labels: {skerry.dev/component: record, skerry.dev/app: fixture}},
+ stringData: {record: '{"format": 2, "writtenBy": "v9.0.0"}'}}`)
+	skerry.Fails(t, "history", "fixture").Says("has format 2", "use skerry v9.0.0 or later")
+}
