@@ -140,5 +140,8 @@ func (n *node) remove(ctx context.Context, _ none) (none, error) {
 	if err := n.store.RemoveAll(ctx); err != nil {
 		return none{}, err
 	}
+	if n.mirror != nil {
+		return none{}, n.mirror.Withdraw()
+	}
 	return none{}, n.hosts.RemoveAll()
 }

@@ -44,6 +44,8 @@ type Options struct {
 	Tracked   bool   // keep the application's objects in an ApplySet
 	Prune     bool   // delete the members of that set that the input lacks
 	PruneData bool   // even CRDs, namespaces and volumes
+	// Revision is the same for a run and the runs that resume it, so that a hook runs once.
+	Revision string
 	// Delivered images are on the nodes now, so an earlier failure to pull one will heal.
 	Delivered map[string]bool
 	Events    event.Sink

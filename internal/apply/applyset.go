@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"cmp"
+
+	"github.com/opencontainers/go-digest"
 
 	"skerry.dev/skerry/internal/kube"
 )
@@ -29,6 +34,12 @@ const (
 	toolingAnnotation    = "applyset.kubernetes.io/tooling"
 	kindsAnnotation      = "applyset.kubernetes.io/contains-group-kinds"
 	namespacesAnnotation = "applyset.kubernetes.io/additional-namespaces"
+)
+
+// Our own annotations on the parent.
+const (
+	homeAnnotation  = "skerry.dev/namespace" // for the objects that name none
+	inputAnnotation = "skerry.dev/input"     // a digest of which objects the newest run wants
 )
 
 func parentName(owner string) string { return "skerry-app." + owner }
@@ -68,6 +79,7 @@ type applySet struct {
 	client            *kube.Client
 	parent            *corev1.Secret // nil if there is none
 	kinds, namespaces sets.Set[string]
+	home, input       string
 }
 
 func readSet(ctx context.Context, client *kube.Client, options Options) (*applySet, error) {
@@ -91,6 +103,34 @@ func (s *applySet) recorded(annotation string) sets.Set[string] {
 	return sets.New(strings.Split(s.parent.Annotations[annotation], ",")...).Delete("")
 }
 
+// Settle keeps an application in the namespace that it was first applied to.
+// In any other, its objects would be created anew, and the running ones pruned.
+func (o Options) Settle(ctx context.Context, client *kube.Client) (Options, error) {
+	if !o.Tracked {
+		return o, nil
+	}
+	s, err := readSet(ctx, client, o)
+	if err != nil || s.parent == nil {
+		return o, err
+	}
+	home := cmp.Or(s.parent.Annotations[homeAnnotation], o.Namespace)
+	if o.EnforceNamespace && home != o.Namespace {
+		return o, fmt.Errorf("%s was applied with the namespace %s, not %s\ngive a second copy another name, or first run `skerry remove %[1]s`", o.Owner, home, o.Namespace)
+	}
+	o.Namespace = home
+	return o, nil
+}
+
+// superseded reports whether another run has begun since this one, and wants other objects.
+func (s *applySet) superseded(ctx context.Context) (bool, error) {
+	now, err := readSet(ctx, s.client, s.Options)
+	if err != nil || s.DryRun {
+		return false, err
+	}
+	s.parent = now.parent
+	return s.parent == nil || s.parent.Annotations[inputAnnotation] != s.input, nil
+}
+
 // openSet adds the input's kinds and namespaces to the parent before anything is sent,
 // so that no object is lost from sight if the run dies.
 func (p *Plan) openSet(ctx context.Context) (*applySet, error) {
@@ -98,34 +138,40 @@ func (p *Plan) openSet(ctx context.Context) (*applySet, error) {
 	if err != nil {
 		return nil, err
 	}
+	wanted := sets.New[string]()
 	for _, t := range p.tasks {
+		if t.Hook == nil {
+			wanted.Insert(reference(t.id()))
+		}
 		s.kinds.Insert(t.groupKind().String())
 		if s.namespaces.Insert(t.GetNamespace()); t.kind == nil && t.GetNamespace() == "" {
 			s.namespaces.Insert(p.Namespace, t.ChartNamespace) // where it will go if its kind has namespaces
 		}
 	}
+	s.home, s.input = p.Namespace, digest.FromString(strings.Join(sets.List(wanted), " ")).Encoded()[:32]
 	return s, s.save(ctx)
 }
 
 func (s *applySet) save(ctx context.Context) (err error) {
-	s.namespaces.Delete("")
-	if s.DryRun || s.parent != nil && s.kinds.Equal(s.recorded(kindsAnnotation)) && s.namespaces.Equal(s.recorded(namespacesAnnotation)) {
-		return nil
+	annotations := map[string]string{
+		toolingAnnotation: "skerry/v1", homeAnnotation: s.home, inputAnnotation: s.input,
+		kindsAnnotation: strings.Join(sets.List(s.kinds), ","), namespacesAnnotation: strings.Join(sets.List(s.namespaces.Delete("")), ","),
 	}
 	secrets := s.client.CoreV1().Secrets(kube.Namespace)
-	kinds, namespaces := strings.Join(sets.List(s.kinds), ","), strings.Join(sets.List(s.namespaces), ",")
-	if s.parent == nil {
+	switch {
+	case s.DryRun:
+	case s.parent == nil:
 		parent := &corev1.Secret{ObjectMeta: kube.OwnMeta(parentName(s.Owner), SetComponent)}
-		parent.Labels[OwnerLabel], parent.Labels[idLabel] = s.Owner, setID(s.Owner)
-		parent.Annotations = map[string]string{toolingAnnotation: "skerry/v1", kindsAnnotation: kinds, namespacesAnnotation: namespaces}
+		parent.Labels[OwnerLabel], parent.Labels[idLabel], parent.Annotations = s.Owner, setID(s.Owner), annotations
 		if _, err = s.client.EnsureNamespace(ctx); err == nil {
 			s.parent, err = kube.Ensure(ctx, secrets, parent)
 		}
-	} else {
-		s.parent, err = kube.Merge(ctx, secrets, s.parent.Name, kube.Change[struct{}]{Metadata: kube.Metadata{
-			ResourceVersion: s.parent.ResourceVersion,
-			Annotations:     map[string]*string{kindsAnnotation: &kinds, namespacesAnnotation: &namespaces},
-		}})
+	case !maps.Equal(s.parent.Annotations, merged(s.parent.Annotations, annotations)):
+		change := kube.Change[struct{}]{Metadata: kube.Metadata{ResourceVersion: s.parent.ResourceVersion, Annotations: map[string]*string{}}}
+		for key, value := range annotations {
+			change.Metadata.Annotations[key] = &value
+		}
+		s.parent, err = kube.Merge(ctx, secrets, s.parent.Name, change)
 	}
 	if apierrors.IsConflict(err) {
 		return fmt.Errorf("someone else is changing %s at the same time\nrun again when they are done", s.Owner)

@@ -4,6 +4,11 @@ import (
 	"encoding/base64"
 	"strings"
 	"testing"
+
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry.dev/skerry/internal/testenv"
 )
 
 // These hold much that the server defaults, respells or drops.
@@ -67,7 +72,7 @@ func TestAnotherManagersFieldIsTakenOnlyByForce(t *testing.T) {
 }
 
 func TestWhatKubectlAppliedIsTakenOverCleanly(t *testing.T) {
-	for _, how := range []string{"apply", "apply --server-side", "create"} {
+	for _, how := range []string{"apply", "apply --server-side"} {
 		t.Run(how, func(t *testing.T) {
 			s := newScene(t)
 			s.kubectl(how+" -f", s.file(configMap("c", "changed: old, dropped: x")))
@@ -78,6 +83,43 @@ func TestWhatKubectlAppliedIsTakenOverCleanly(t *testing.T) {
 			testenv.Lacks(t, s.kubectl("get configmap/c -o yaml"), "last-applied")
 		})
 	}
+}
+
+func TestWhatKubectlCreatedIsOverwrittenButNeverRemoved(t *testing.T) {
+	s := newScene(t)
+	s.kubectl("create configmap c --from-literal=changed=old --from-literal=password=kept")
+	s.apply(configMap("c", "changed: new")).Exits(0)
+	testenv.Equal(t, s.kubectl("get configmap/c -o jsonpath={.data}"), `{"changed":"new","password":"kept"}`)
+}
+
+func TestTwoFieldManagersShareAnObject(t *testing.T) {
+	s := newScene(t)
+	for _, action := range []string{"c", "unchanged"} {
+		s.apply(configMap("c", "a: b")).Exits(0).Says("configmap/c " + action)
+		s.run("apply --field-manager=other", configMap("c", "x: z")).Exits(0).Says("configmap/c " + action)
+	}
+	testenv.Equal(t, s.kubectl("get configmap/c -o jsonpath={.data}"), `{"a":"b","x":"z"}`)
+}
+
+func TestAFailedJobRunsAgainOnRequest(t *testing.T) {
+	s := newScene(t)
+	s.apply(job("fail", "app")).Exits(1).Says("--recreate to run it again")
+	s.run("apply --recreate", job("fail", "app")).Exits(1).Says("deleted and created anew")
+}
+
+func TestAStatefulSetGetsPastThePodOfABrokenVersion(t *testing.T) {
+	s := newScene(t)
+	version := func(behaviour string) string {
+		return strings.Replace(deployment(behaviour, "app", ""), "Deployment", "StatefulSet", 1)
+	}
+	s.apply(version("")).Exits(0)
+	s.apply(version("crash")).Says("exited with 1").Interrupt().Exits(1)
+	s.apply(version("")).Exits(0).Says("deleted the unready pod web-0")
+}
+
+func TestAnObjectThatEtcdCannotHoldFailsAtOnce(t *testing.T) {
+	s := newScene(t)
+	s.apply(crd("", "text: {type: string}"), widget("w", "text: "+strings.Repeat("x", 1800<<10))).Exits(1).Says("input.yaml:5: widget", "too large")
 }
 
 func TestAChangedJobIsRecreatedOnlyOnRequest(t *testing.T) {
@@ -100,7 +142,9 @@ func TestDiffAndDryRunWorkBeforeKindsAndNamespacesExist(t *testing.T) {
 
 func TestDiffMasksSecrets(t *testing.T) {
 	s := newScene(t)
-	secret := func(data string) string { return "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {" + data + "}}" }
+	secret := func(data string) string {
+		return "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {" + data + "}}"
+	}
 	s.kubectl("apply -f", s.file(secret("same: hunter1, changed: hunter2")))
 	for _, command := range []string{"diff", "diff -o json"} {
 		run := s.run(command, secret("same: hunter1, changed: hunter3, added: hunter4")).Exits(1).Says("changed: '*** (before)'", "changed: '*** (after)'", "+  added: '***'")

@@ -23,8 +23,7 @@ func content(u *unstructured.Unstructured) map[string]any {
 		delete(metadata, field)
 	}
 	annotations := u.GetAnnotations()
-	delete(annotations, appliedAnnotation)
-	delete(annotations, lastApplied) // on a Secret it holds the values
+	maps.DeleteFunc(annotations, isBookkeeping)
 	if len(annotations) > 0 {
 		metadata["annotations"] = annotations
 	}

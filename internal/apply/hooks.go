@@ -7,7 +7,18 @@ import (
 	"slices"
 )
 
-const hookAnnotation = "helm.sh/hook"
+const (
+	hookAnnotation    = "helm.sh/hook"
+	hookRunAnnotation = "skerry.dev/hook-run"
+)
+
+// hookRun names one running of a hook, which may run both before and after.
+func (r *run) hookRun(t *task) string {
+	if t.Hook.After {
+		return r.Revision + "/after"
+	}
+	return r.Revision + "/before"
+}
 
 func (t *task) runsToCompletion() bool { return t.is("Job", "Pod") }
 

@@ -19,6 +19,19 @@ import (
 // the server's record of who owns each field tells whether the cluster has.
 const appliedAnnotation = "skerry.dev/applied"
 
+// appliedKey gives each field manager an annotation of its own, so that two can share an object.
+func appliedKey(manager string) string {
+	if manager == kube.FieldManager {
+		return appliedAnnotation
+	}
+	return appliedAnnotation + "-" + digest.FromString(manager).Encoded()[:8]
+}
+
+// isBookkeeping is true for the annotations that say how an object was applied. kubectl's holds a Secret's values.
+func isBookkeeping[V any](key string, _ V) bool {
+	return key == lastApplied || strings.HasPrefix(key, appliedAnnotation)
+}
+
 // fingerprint leaves a Secret's values out, so that it cannot be used to guess them.
 func fingerprint(u *unstructured.Unstructured) (string, error) {
 	fields := u.Object
@@ -47,7 +60,7 @@ func ownedBy(live *unstructured.Unstructured, manager string) (kube.FieldSet, bo
 // the first field that someone has changed or removed since.
 func compare(desired, live *unstructured.Unstructured, manager string) (sameInput bool, edited string) {
 	owned, ok := ownedBy(live, manager)
-	if !ok || text(desired, "metadata", "annotations", appliedAnnotation) != text(live, "metadata", "annotations", appliedAnnotation) {
+	if !ok || text(desired, "metadata", "annotations", appliedKey(manager)) != text(live, "metadata", "annotations", appliedKey(manager)) {
 		return false, ""
 	}
 	want := maps.Clone(desired.Object)
@@ -97,7 +110,10 @@ func firstLost(want, live any, owned kube.FieldSet) (path string, lost bool) {
 	case []any:
 		have, _ := live.([]any)
 		if len(owned) == 0 {
-			return "", len(have) == 0
+			return "", len(have) == 0 && len(want) > 0
+		}
+		if len(owned) < len(want) {
+			return "[]", true // checked first, since an item that leaves a key to its default can match a sibling
 		}
 		for _, item := range want {
 			if path, lost := firstLostItem(item, have, owned); lost {

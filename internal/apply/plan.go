@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -66,6 +67,10 @@ func isBuiltIn(group string) bool {
 
 // Prepare checks and orders the objects, which it takes over. It reports all their errors together.
 func Prepare(ctx context.Context, client *kube.Client, objects []manifest.Object, options Options) (*Plan, error) {
+	options, err := options.Settle(ctx, client)
+	if err != nil {
+		return nil, err
+	}
 	p := &Plan{Options: options, client: client}
 	p.FieldManager, p.Namespace = cmp.Or(p.FieldManager, kube.FieldManager), cmp.Or(p.Namespace, "default")
 	kinds, err := client.Discover(ctx)
@@ -197,8 +202,9 @@ func normalize(u *unstructured.Unstructured) error {
 	for _, field := range []string{"managedFields", "resourceVersion", "uid", "creationTimestamp", "generation", "selfLink"} {
 		unstructured.RemoveNestedField(u.Object, "metadata", field)
 	}
-	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", lastApplied)
-	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", appliedAnnotation)
+	value, _, _ := unstructured.NestedFieldNoCopy(u.Object, "metadata", "annotations")
+	annotations, _ := value.(map[string]any)
+	maps.DeleteFunc(annotations, isBookkeeping)
 	if u.GetKind() == "ClusterRole" && u.Object["aggregationRule"] != nil {
 		delete(u.Object, "rules") // a controller owns them
 	}

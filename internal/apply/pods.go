@@ -12,6 +12,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/manifest"
 )
@@ -86,6 +90,27 @@ func (r *run) startedByUs(t *task, pod *corev1.Pod) bool {
 		}
 	}
 	return true
+}
+
+// unstick deletes a StatefulSet's pod that a broken version left unready. Its controller waits for that pod
+// for ever, so neither a fix nor a rollback would take effect. Each name is deleted once at most.
+func (r *run) unstick(t *task, pods *podWatch, replaced map[string]bool) {
+	observed, _, _ := unstructured.NestedInt64(t.last.Object, "status", "observedGeneration")
+	partition, _, _ := unstructured.NestedInt64(t.last.Object, "spec", "updateStrategy", "rollingUpdate", "partition")
+	if !t.is("StatefulSet") || pods.err != nil || observed < t.last.GetGeneration() || partition > 0 || text(t.last, "spec", "updateStrategy", "type") == "OnDelete" {
+		return
+	}
+	for _, pod := range pods.view.Group(kube.InNamespace(t.GetNamespace())) {
+		revision := pod.Labels[appsv1.StatefulSetRevisionLabel]
+		broken := revision != text(t.last, "status", "currentRevision") || kube.Trouble(pod) != ""
+		if metav1.IsControlledBy(pod, t.last) && !kube.PodReady(pod) && revision != text(t.last, "status", "updateRevision") && broken && !replaced[pod.Name] {
+			// Under its resourceVersion, in case it has become ready since.
+			err := r.client.CoreV1().Pods(pod.Namespace).Delete(r.waiting, pod.Name, *metav1.NewRVDeletionPrecondition(pod.ResourceVersion))
+			if replaced[pod.Name] = !apierrors.IsConflict(err); err == nil {
+				r.Events.Notef(t.id().String(), "deleted the unready pod %s of another version, which held up the update", pod.Name)
+			}
+		}
+	}
 }
 
 // diagnose looks in the events for why an object is not ready, where its pods' states do not tell.

@@ -22,13 +22,6 @@ import (
 // ErrNoSet means that no application of that name was applied.
 var ErrNoSet = errors.New("no such application")
 
-// holdsData is true for an object whose deletion can destroy what no manifest brings back.
-func holdsData(u *unstructured.Unstructured) bool {
-	return slices.Contains([]schema.GroupKind{crdKind, namespaceKind, claimKind, volumeKind}, u.GroupVersionKind().GroupKind()) ||
-		text(u, "metadata", "annotations", "helm.sh/resource-policy") == "keep" ||
-		u.GetKind() == "StatefulSet" && text(u, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
-}
-
 // member is a live object of an application.
 type member struct {
 	*unstructured.Unstructured
@@ -87,6 +80,9 @@ func (s *applySet) prune(ctx context.Context, tasks []*task) ([]Outcome, error) 
 	members, err := s.members(ctx, kinds)
 	if err != nil {
 		return nil, err
+	}
+	if superseded, err := s.superseded(ctx); superseded || err != nil {
+		return nil, cmp.Or(err, fmt.Errorf("another run has changed %s since this one began, so nothing was pruned\nrun again if this input is the one you want", s.Owner))
 	}
 	s.kinds.Clear()
 	s.namespaces.Clear()
@@ -156,7 +152,7 @@ func (s *applySet) selector() string { return partOfLabel + "=" + setID(s.Owner)
 func appliedByUs(u *unstructured.Unstructured) bool {
 	return slices.ContainsFunc(u.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		owned, _ := ownedBy(u, entry.Manager)
-		return owned["f:metadata"]["f:labels"]["f:"+partOfLabel] != nil && owned["f:metadata"]["f:annotations"]["f:"+appliedAnnotation] != nil
+		return owned["f:metadata"]["f:labels"]["f:"+partOfLabel] != nil && owned["f:metadata"]["f:annotations"]["f:"+appliedKey(entry.Manager)] != nil
 	}) && metav1.GetControllerOfNoCopy(u) == nil
 }
 
@@ -176,11 +172,15 @@ func (m member) stage() int {
 
 func (s *applySet) drop(ctx context.Context, members []member) ([]Outcome, error) {
 	slices.SortStableFunc(members, func(a, b member) int { return cmp.Compare(a.stage(), b.stage()) })
+	keep, err := s.reasonsToKeep(ctx)
+	if err != nil {
+		return nil, err
+	}
 	outcomes := []Outcome{}
 	var batch []member
 	for i, m := range members {
-		outcome := Outcome{ID: manifest.IDOf(m.Unstructured), Action: Kept, Detail: "it may hold data; --prune-data deletes it"}
-		if holdsData(m.Unstructured) && !s.PruneData {
+		outcome := Outcome{ID: manifest.IDOf(m.Unstructured), Action: Kept, Detail: keep(m)}
+		if outcome.Detail != "" {
 			s.include(outcome.ID)
 			outcomes = append(outcomes, outcome)
 			s.report(outcome)

@@ -3,6 +3,13 @@ package apply_test
 import (
 	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
 )
 
 const (
@@ -60,4 +67,32 @@ func TestAnObjectStaysWithItsApplication(t *testing.T) {
 	s.kubectl("get configmap/d")
 	s.skerry.OK(t, "remove", s.namespace+"-two")
 	s.skerry.Fails(t, "remove", s.namespace+"-two").Says("no application is named")
+}
+
+func TestAnApplicationStaysInItsNamespace(t *testing.T) {
+	s := newScene(t)
+	file := s.file(configMap("c", ""))
+	s.skerry.OK(t, "apply", "-f", file, "--applyset", s.namespace, "-n", s.namespace)
+	s.skerry.OK(t, "apply", "-f", file, "--applyset", s.namespace).Says("configmap/c unchanged in " + s.namespace)
+	s.skerry.Fails(t, "apply", "-f", file, "--applyset", s.namespace, "-n", "default").Says("was applied with the namespace " + s.namespace)
+}
+
+func TestAnOlderRunPrunesNothingOfANewerOne(t *testing.T) {
+	s := newScene(t)
+	older := s.run("apply --applyset=$NS", configMap("a", ""), deployment("unready", "app", "")).Says("Available")
+	s.run("apply --applyset=$NS", configMap("a", ""), configMap("fix", ""), deployment("", "app", "")).Exits(0)
+	older.Exits(1).Says("another run has changed")
+	s.kubectl("get configmap/fix")
+}
+
+func TestPruningSparesClaimsOwnersAndOtherApplicationsData(t *testing.T) {
+	s := newScene(t)
+	s.run("apply --applyset=$NS-one", crd("", ""), widget("database", ""), "{apiVersion: v1, kind: Namespace, metadata: {name: $NS}}").Exits(0)
+	s.run("apply --applyset=$NS-two", widget("theirs", "")).Exits(0)
+	owner := "ownerReferences: [{apiVersion: $GROUP/v1, kind: Widget, name: database, uid: " + s.kubectl("get widgets.$GROUP database -o jsonpath={.metadata.uid}") + "}], "
+	s.apply(strings.Replace(claim, "name: data, ", "name: data, "+owner, 1)).Exits(0)
+	s.skerry.OK(t, "remove", s.namespace+"-one").Says("/database kept")
+	run := s.skerry.OK(t, "remove", s.namespace+"-one", "--prune-data").Says("/database pruned")
+	testenv.Equal(t, strings.Count(run.Stdout(), s.expand("kept (the application $NS-two uses it)")), 2)
+	s.kubectl("get widgets.$GROUP theirs")
 }

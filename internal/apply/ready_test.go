@@ -2,11 +2,18 @@ package apply_test
 
 import (
 	"bytes"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
 )
 
 func TestANewResourceWithoutStatusIsNotReady(t *testing.T) {

@@ -2,10 +2,13 @@ package apply_test
 
 import (
 	"fmt"
-	"net/http"
 	"os"
 	"strings"
 	"testing"
+
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
 )
 
 // The API server and the controllers are real. The kubelet is kubetest's.
@@ -65,7 +68,6 @@ func (s *scene) throughProxy(intercept kubetest.Interceptor) *kubetest.Proxy {
 	s.skerry.Kubeconfig = proxy.Kubeconfig
 	return proxy
 }
-
 
 func configMap(name, data string) string {
 	return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {%s}}", name, data)

@@ -12,6 +12,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
 )
 
 func TestPropertyAnyOrderSucceedsInOneRun(t *testing.T) {
@@ -22,7 +28,9 @@ func TestPropertyAnyOrderSucceedsInOneRun(t *testing.T) {
 	}
 	for seed := range shuffles {
 		s := sceneOn(t, shared.Get(t))
-		inNew := func(object string) string { return strings.Replace(object, "metadata: {", "metadata: {namespace: $NS-new, ", 1) }
+		inNew := func(object string) string {
+			return strings.Replace(object, "metadata: {", "metadata: {namespace: $NS-new, ", 1)
+		}
 		documents := []string{
 			crd("", ""), "{apiVersion: v1, kind: Namespace, metadata: {name: $NS-new}}", inNew(configMap("a", "")), inNew(deployment("", "app", "")),
 			inNew("{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {nodeName: $NS, priorityClassName: $NS, containers: [{name: c, image: app}]}}"),
@@ -49,7 +57,9 @@ func TestARunThatDiedHalfwayIsFinishedByTheNext(t *testing.T) {
 	s.throughProxy(func(w http.ResponseWriter, r *http.Request, servers []http.Handler) {
 		if r.Method != http.MethodPatch {
 			servers[0].ServeHTTP(w, r)
-		} else if n := writes.Add(1); n < 15 {
+			return
+		}
+		if n := writes.Add(1); n < 15 {
 			servers[0].ServeHTTP(httptest.NewRecorder(), r) // it lands, and the reply is lost
 			panic(http.ErrAbortHandler)
 		} else if _, _ = io.Copy(io.Discard, r.Body); n == 15 {
@@ -118,7 +128,7 @@ func TestOneOfThreeServersLagsBehindANewKind(t *testing.T) {
 
 func TestAResourceMayUseAFieldThatItsCRDGainsInTheSameRun(t *testing.T) {
 	s := newScene(t)
-	s.apply(crd("", ""), widget("a", "")).Exits(0)
+	s.apply(crd("", "name: {type: string}"), widget("a", "")).Exits(0)
 	documents := []string{widget("a", "size: 3"), crd("", "size: {type: integer}")}
 	s.run("diff", documents...).Exits(1).Says("+  size: 3")
 	s.apply(documents...).Exits(0)

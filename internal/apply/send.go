@@ -22,7 +22,12 @@ import (
 
 const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
 
-var kubectlManagers = []string{"kubectl", "kubectl-client-side-apply", "kubectl-last-applied", "kubectl-create", "before-first-apply"}
+var (
+	// What these applied was declared in a manifest, so it goes when the manifest drops it.
+	kubectlApply = []string{"kubectl", "kubectl-client-side-apply", "kubectl-last-applied"}
+	// What these set may have come from anywhere. We may overwrite it at our first apply, but never remove it.
+	kubectlCreate = []string{"kubectl-create", "before-first-apply"}
+)
 
 // land returns the object as the cluster has it, or nil if the run ended first.
 func (r *run) land(ctx context.Context, t *task) (*unstructured.Unstructured, error) {
@@ -79,23 +84,17 @@ func (r *run) send(ctx context.Context, t *task) (*unstructured.Unstructured, er
 	if err != nil {
 		return nil, err
 	}
-	rerun := t.Hook != nil && live != nil && !holdsData(live)
-	note := ""
-	if live != nil && !rerun {
-		sameInput, edited := compare(desired, live, r.FieldManager)
-		if sameInput && edited == "" {
-			t.outcome.Action, t.outcome.Detail, t.outcome.Before = Unchanged, "", nil
-			return live, nil
-		}
-		if edited != "" {
-			note = edited + " was changed in the cluster"
-		}
+	anew, unchanged, note := r.judge(t, desired, live)
+	if unchanged {
+		t.outcome.Action, t.outcome.Detail, t.outcome.Before = Unchanged, "", nil
+		return live, nil
 	}
 	var applied *unstructured.Unstructured
-	if !rerun {
+	if !anew {
 		applied, err = r.patch(ctx, client, desired, live)
+		anew = r.Recreate && live != nil && isImmutable(err) && !holdsData(live) && !claimOwners(ctx, r.client, live.GetNamespace())(live)
 	}
-	if rerun || r.Recreate && live != nil && isImmutable(err) && !holdsData(live) {
+	if anew {
 		applied, err = r.replace(ctx, client, desired, live)
 	}
 	if err != nil {
@@ -117,6 +116,28 @@ func (r *run) send(ctx context.Context, t *task) (*unstructured.Unstructured, er
 	return applied, nil
 }
 
+// judge says whether a live object must be deleted and created anew, or needs no write at all.
+func (r *run) judge(t *task, desired, live *unstructured.Unstructured) (anew, unchanged bool, note string) {
+	if live == nil {
+		return false, false, ""
+	}
+	state, _ := t.assess(live)
+	failed := t.runsToCompletion() && state == broken
+	if t.Hook != nil && !holdsData(live) {
+		// A run that is resumed keeps its hooks: one may still be working, or hold a password that is in use.
+		resumed := text(live, "metadata", "annotations", hookRunAnnotation) == r.hookRun(t) && !failed
+		return !resumed, resumed, ""
+	}
+	if failed && r.Recreate {
+		return true, false, ""
+	}
+	sameInput, edited := compare(desired, live, r.FieldManager)
+	if edited != "" {
+		note = edited + " was changed in the cluster"
+	}
+	return false, sameInput && edited == "", note
+}
+
 // desired returns the object to send: the input's, with its owner's labels and its fingerprint.
 func (r *run) desired(t *task, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	desired := &unstructured.Unstructured{Object: maps.Clone(t.Object.Object)}
@@ -129,8 +150,11 @@ func (r *run) desired(t *task, live *unstructured.Unstructured) (*unstructured.U
 	if len(owner) > 0 {
 		desired.SetLabels(merged(desired.GetLabels(), owner))
 	}
+	if t.Hook != nil {
+		desired.SetAnnotations(merged(desired.GetAnnotations(), map[string]string{hookRunAnnotation: r.hookRun(t)}))
+	}
 	sum, err := fingerprint(desired)
-	desired.SetAnnotations(merged(desired.GetAnnotations(), map[string]string{appliedAnnotation: sum}))
+	desired.SetAnnotations(merged(desired.GetAnnotations(), map[string]string{appliedKey(r.FieldManager): sum}))
 	return desired, err
 }
 
@@ -142,7 +166,7 @@ func merged(base, over map[string]string) map[string]string {
 }
 
 func (r *run) patch(ctx context.Context, client dynamic.ResourceInterface, desired, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	adopted, err := r.adopt(ctx, client, live)
+	yielding, err := r.adopt(ctx, client, live)
 	if err != nil {
 		return nil, err
 	}
@@ -155,15 +179,15 @@ func (r *run) patch(ctx context.Context, client dynamic.ResourceInterface, desir
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	applied, err := client.Patch(ctx, desired.GetName(), types.ApplyPatchType, body, options)
-	if found := conflicts(err); r.DryRun && len(found) > 0 && !slices.ContainsFunc(found, func(c conflict) bool { return !adopted.Has(c.manager) }) {
-		options.Force = new(true) // a real run would have adopted these fields first
+	if found := conflicts(err); len(found) > 0 && !slices.ContainsFunc(found, func(c conflict) bool { return !yielding.Has(c.manager) }) {
+		options.Force = new(true)
 		return client.Patch(ctx, desired.GetName(), types.ApplyPatchType, body, options)
 	}
 	return applied, err
 }
 
 // adopt makes the fields that kubectl applied ours, so that they cause no conflict, and go when the input drops them.
-// Once we have applied an object, a change by kubectl is an edit like any other.
+// Once we have applied an object, a change by kubectl is an edit like any other. It returns the managers whose conflicts may be forced.
 func (r *run) adopt(ctx context.Context, client dynamic.ResourceInterface, live *unstructured.Unstructured) (sets.Set[string], error) {
 	if live == nil {
 		return nil, nil
@@ -171,7 +195,7 @@ func (r *run) adopt(ctx context.Context, client dynamic.ResourceInterface, live 
 	if _, ours := ownedBy(live, r.FieldManager); ours {
 		return nil, nil
 	}
-	managers := sets.New(slices.Concat(kubectlManagers, r.TakeOver)...)
+	managers := sets.New(slices.Concat(kubectlApply, r.TakeOver)...)
 	// The library converts only entries of client-side updates, so present the server-side ones as such.
 	asUpdates, managed := live.DeepCopy(), live.GetManagedFields()
 	for i := range managed {
@@ -184,7 +208,7 @@ func (r *run) adopt(ctx context.Context, client dynamic.ResourceInterface, live 
 	if err == nil && patch != nil && !r.DryRun {
 		_, err = client.Patch(ctx, live.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: r.FieldManager})
 	}
-	return managers, err
+	return managers.Insert(kubectlCreate...), err
 }
 
 func (r *run) replace(ctx context.Context, client dynamic.ResourceInterface, desired, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {

@@ -8,6 +8,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/testenv"
 )
 
 // Each set of SKERRY_SOAK_MANIFESTS goes to an API server that has never seen it.

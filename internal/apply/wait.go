@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -89,7 +90,7 @@ func (r *run) awaitReady(t *task, applied *unstructured.Unstructured) error {
 	if t.is(workloads...) {
 		pods = r.watchPods(t.GetNamespace())
 	}
-	shown := false
+	shown, replaced := false, map[string]bool{}
 	defer func() {
 		if r.Events.Idle(t.id().String()); shown {
 			r.watches.shown.Add(-1)
@@ -110,14 +111,15 @@ func (r *run) awaitReady(t *task, applied *unstructured.Unstructured) error {
 			t.outcome.Ready, t.outcome.Detail = true, ""
 			close(t.ready)
 			return nil
-		case state == broken && trouble != "":
-			return fmt.Errorf("%s; %s", why, trouble)
+		case state == broken && t.runsToCompletion() && t.Hook == nil:
+			return fmt.Errorf("%s\npass --recreate to run it again", strings.TrimSuffix(why+"; "+trouble, "; "))
 		case state == broken:
-			return errors.New(why)
+			return errors.New(strings.TrimSuffix(why+"; "+trouble, "; "))
 		case hopeless:
 			return fmt.Errorf("%s\ncheck the image's name, and that it was packed or injected", trouble)
 		}
 		t.outcome.Detail = cmp.Or(trouble, why)
+		r.unstick(t, pods, replaced)
 		if !shown && r.watches.shown.Load() < shownWaits {
 			shown = true
 			r.watches.shown.Add(1)

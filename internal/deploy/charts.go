@@ -15,6 +15,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"skerry.dev/skerry/internal/apply"
 	"skerry.dev/skerry/internal/bundle"
 	"skerry.dev/skerry/internal/kube"
@@ -103,7 +105,16 @@ func (j *job) render(ctx context.Context, b *bundle.Bundle, plain []manifest.Obj
 	}
 	for _, name := range namespaces {
 		id := manifest.ID{Kind: "Namespace", Name: name}
-		if !slices.ContainsFunc(slices.Concat(plain, objects), func(o manifest.Object) bool { return manifest.IDOf(o.Unstructured) == id }) && j.ownsNamespace(ctx, name) {
+		if slices.ContainsFunc(slices.Concat(plain, objects), func(o manifest.Object) bool { return manifest.IDOf(o.Unstructured) == id }) {
+			continue
+		}
+		live, err := kube.Retry(ctx, func() (*corev1.Namespace, error) {
+			return j.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+		})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+		if err != nil || live.Labels[apply.OwnerLabel] == j.Apply.Owner { // any other is used as it is
 			namespace := &unstructured.Unstructured{}
 			namespace.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(id.Kind))
 			namespace.SetName(name)
@@ -111,12 +122,6 @@ func (j *job) render(ctx context.Context, b *bundle.Bundle, plain []manifest.Obj
 		}
 	}
 	return objects, j.checkImages(b, objects)
-}
-
-// ownsNamespace is false for a namespace that exists and is not this application's. It is used as it is.
-func (j *job) ownsNamespace(ctx context.Context, name string) bool {
-	namespace, err := j.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-	return err != nil || namespace.Labels[apply.OwnerLabel] == j.Apply.Owner
 }
 
 // site describes the cluster to a chart. The kinds that the bundle's manifests define count as served.

@@ -82,6 +82,10 @@ func newJob(ctx context.Context, client *kube.Client, name string, options Optio
 	if isUnnamed(name) {
 		options.Apply.Owner, options.Apply.Tracked, options.Apply.Prune = bundle.Unnamed, false, false
 	}
+	var err error
+	if options.Apply, err = options.Apply.Settle(ctx, client); err != nil {
+		return nil, err
+	}
 	history, err := History(ctx, client, name)
 	return &job{Options: options, client: client, history: history}, err
 }
@@ -130,7 +134,9 @@ func Run(ctx context.Context, client *kube.Client, b *bundle.Bundle, options Opt
 	if err != nil {
 		return Result{}, err
 	}
-	return j.run(ctx, append(objects, rendered...))
+	objects = append(objects, rendered...)
+	stampImages(objects, j.record.Images)
+	return j.run(ctx, objects)
 }
 
 // repeats reports whether this job has the same input as an earlier one.
@@ -156,6 +162,7 @@ func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error
 	}
 	latest := last(j.history, nil)
 	j.record.Revision, j.record.Status = j.revision(), Pending
+	j.Apply.Revision = fmt.Sprintf("%d-%.12s", j.record.Revision, j.record.Bundle.Encoded())
 	result := Result{Record: j.record}
 	plan, err := apply.Prepare(ctx, j.client, objects, j.Apply)
 	if err != nil {

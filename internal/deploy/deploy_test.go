@@ -10,6 +10,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
 )
 
 // These bundles have no images, so the simulated kubelet will do. The lab tests the rest.
@@ -153,6 +159,23 @@ func TestCRDsAndHooksKeepTheirOrder(t *testing.T) {
 	s.skerry.OK(t, "deploy", version("2.0.1", "succeed"), "--set", "site=new")
 	testenv.Equal(t, order, []string{"migrate", "migrate", "settings", "after"})
 	testenv.Equal(t, s.get("jobs", "{.items[*].metadata.name}"), "a-second after migrate")
+}
+
+func TestAResumedInstallKeepsTheHooksThatHaveRun(t *testing.T) {
+	s := newScene(t)
+	hook := strings.Replace(password, "{name: password}", "{name: password, annotations: {helm.sh/hook: pre-install} }", 1)
+	b := s.chart("1.0.0", "templates/p.yaml", hook, "templates/j.yaml", job("migrate", "helm.sh/hook: pre-install", "runs"))
+	identity := func() string {
+		return s.get("secret/password", "{.data.random}") + s.get("job/migrate", "{.metadata.uid}")
+	}
+	s.skerry.Start(t, "deploy", b).Says("not Complete").Interrupt().Exits(1)
+	before := identity()
+	run := s.skerry.Start(t, "deploy", b).Says("not Complete")
+	s.AwaitPods(t, s.name, "", 1)
+	s.Kubectl(t, "", "-n", s.name, "annotate", "--overwrite", "pods", "--all", kubetest.Behaviour+"=succeed")
+	run.Exits(0)
+	testenv.Equal(t, identity(), before)
+	testenv.Equal(t, s.history(), []string{"1 1.0.0 healthy"})
 }
 
 func TestAReleaseOfHelmIsTakenOverOnlyOnRequest(t *testing.T) {

@@ -10,11 +10,47 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/opencontainers/go-digest"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/inject"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/manifest"
 )
+
+// imagesAnnotation on a pod template changes when a tag stands for another image, so that the pods are replaced.
+const imagesAnnotation = "skerry.dev/images"
+
+func stampImages(objects []manifest.Object, delivered []Image) {
+	targets := map[string]digest.Digest{}
+	for _, image := range delivered {
+		if !strings.Contains(image.Name, "@") {
+			targets[image.Name] = image.Target.Digest
+		}
+	}
+	for _, object := range objects {
+		if object.GroupVersionKind().Group != appsv1.GroupName || !slices.Contains([]string{"Deployment", "StatefulSet", "DaemonSet"}, object.GetKind()) {
+			continue
+		}
+		all := ""
+		images, _ := manifest.Images([]manifest.Object{object}) // the server will refuse a bad name
+		for _, image := range images {
+			if !image.Likely {
+				all += targets[image.Name].String()
+			}
+		}
+		if all != "" {
+			path := []string{"spec", "template", "metadata", "annotations"}
+			if value, found, _ := unstructured.NestedFieldNoCopy(object.Object, path...); found && value == nil {
+				unstructured.RemoveNestedField(object.Object, path...) // an empty `annotations:`
+			}
+			// This fails only on a template that the server will refuse.
+			_ = unstructured.SetNestedField(object.Object, digest.FromString(all).Encoded()[:16], append(path, imagesAnnotation)...)
+		}
+	}
+}
 
 // checkPulls looks for what would keep the application's pods from the images that were just delivered.
 func (j *job) checkPulls(ctx context.Context, objects []manifest.Object, delivered inject.Result) error {

@@ -10,6 +10,8 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"skerry.dev/skerry/internal/kubetest"
 	"skerry.dev/skerry/internal/testenv"
 )
@@ -164,6 +166,25 @@ func TestSurgeGetsASingleReplicaThroughAndHandsItsCountBack(t *testing.T) {
 	testenv.Equal(t, state(), "1")
 	testenv.Equal(t, s.AwaitPods(t, s.namespace, "", 1)[0].Spec.NodeName, other)
 	apply(3) // would conflict if the surge still owned the field
+}
+
+func TestSurgeCountsTheReplicasThatStayAndFollowsARollout(t *testing.T) {
+	s := newScene(t)
+	s.pod("first", owned+", labels: {app: first}, "+behaves("linger"), "")
+	run := s.drain("--surge", s.rules(rule("first", "behavior: Drain, order: -1", forApp("first")))).Says("/first to stop")
+	// This Deployment is newer than the plan.
+	s.deployment("web", 2, "", "tolerations: [{key: node.kubernetes.io/unschedulable, operator: Exists}]")
+	s.kubectl("label", "pod/"+s.untouched()[0], "cluster.x-k8s.io/drain=skip")
+	s.kubectl("taint", "node", s.node, "closed:NoSchedule")
+	s.addNode("b")
+	s.behave("first", "goes")
+	run.Exits(0).Says("goes from 2 to 3 replicas")
+}
+
+func TestOutOfServiceIsRefusedWhileTheKubeletReports(t *testing.T) {
+	s := newScene(t)
+	s.SetReady(t, s.node, corev1.ConditionFalse)
+	s.drain("--out-of-service").Exits(1).Says("still reports")
 }
 
 func TestASurgeLeftByACrashIsUndoneByUncordon(t *testing.T) {

@@ -5,40 +5,42 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"runtime"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"cmp"
+
 	"skerry.dev/skerry/internal/kube"
 )
-
-// NodeVariable holds the node's name for the command of --exec. The name is never put into the command's text.
-const NodeVariable = "SKERRY_NODE"
 
 // maintenanceAnnotation says how far --exec came on a node, so that the same command carries on and repeats nothing.
 const maintenanceAnnotation = "skerry.dev/maintenance"
 
 var pendingTaint = corev1.Taint{Key: "skerry.dev/drain-pending", Effect: corev1.TaintEffectPreferNoSchedule}
 
+// resumeWithin is how long an unfinished roll is carried on. After that, the same command is a new roll.
+const resumeWithin = 72 * time.Hour
+
 type maintenance struct {
-	Command string `json:"command"` // a digest: the command may hold a secret
-	Step    step   `json:"step"`
-	BootID  string `json:"bootID"` // from before the command
+	Roll   string    `json:"roll"` // a digest of the nodes and the command, which may hold a secret
+	Step   step      `json:"step"`
+	At     time.Time `json:"at"`
+	BootID string    `json:"bootID"` // from before the command
 }
 
 type step string
 
 const (
 	started  step = "started"
+	failed   step = "failed"
 	executed step = "executed"
 	finished step = "finished"
+	complete step = "complete" // on the last node: the whole roll is, and its notes are being cleared
 )
 
 func maintenanceOf(node *corev1.Node) (m maintenance) {
@@ -52,18 +54,35 @@ func (m maintenance) underWay(node *corev1.Node) bool {
 }
 
 func (m maintenance) store(node *corev1.Node) error {
+	m.At = time.Now().UTC().Truncate(time.Second)
 	encoded, err := json.Marshal(m)
 	node.Annotations[maintenanceAnnotation] = string(encoded)
 	return err
 }
 
-func (r *roll) commandID() string { return digest.FromString(r.Exec).Encoded()[:12] }
-
 // pending returns the chosen nodes, less those that an earlier run of this roll has finished.
 func (r *roll) pending() []*corev1.Node {
+	if r.Exec == "" {
+		return r.chosen
+	}
+	var names []string
+	for _, node := range r.chosen {
+		names = append(names, node.Name)
+	}
+	r.id = digest.FromString(fmt.Sprint(slices.Sorted(slices.Values(names)), r.Exec)).Encoded()[:12]
+	r.earlier = map[string]maintenance{}
+	recent := false
+	for _, node := range r.chosen {
+		// A node that someone has uncordoned since must be done from the start.
+		if m := maintenanceOf(node); m.Roll == r.id && (m.Step == finished || m.Step == complete || m.underWay(node)) {
+			r.earlier[node.Name], recent = m, recent || time.Since(m.At) < resumeWithin
+		}
+	}
+	if !recent {
+		clear(r.earlier)
+	}
 	return slices.DeleteFunc(slices.Clone(r.chosen), func(node *corev1.Node) bool {
-		m := maintenanceOf(node)
-		done := r.Exec != "" && m.Command == r.commandID() && m.Step == finished
+		done := r.earlier[node.Name].Step == finished || r.earlier[slices.Max(names)].Step == complete
 		if done {
 			r.Events.Notef(node.Name, "was finished by an earlier run of this command")
 		}
@@ -71,38 +90,67 @@ func (r *roll) pending() []*corev1.Node {
 	})
 }
 
-// forgetMaintenance ends a roll, so that the same command starts a new one.
-func (r *roll) forgetMaintenance(ctx context.Context) error {
-	for _, node := range r.chosen {
-		if r.Exec == "" {
-			break
-		}
-		_, err := r.client.EditNode(ctx, node.Name, func(n *corev1.Node) error {
-			delete(n.Annotations, maintenanceAnnotation)
+func (r *roll) note(ctx context.Context, name string, m maintenance) error {
+	_, err := r.client.EditNode(ctx, name, func(node *corev1.Node) error {
+		if m.Step == "" {
+			delete(node.Annotations, maintenanceAnnotation)
 			return nil
-		})
-		if err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("end the roll on %s: %w", node.Name, err)
+		}
+		return m.store(node)
+	})
+	return err
+}
+
+// forgetMaintenance ends a roll, so that the same command starts a new one. Cut short, it still reads as complete.
+func (r *roll) forgetMaintenance(ctx context.Context) error {
+	if r.Exec == "" {
+		return nil
+	}
+	nodes := slices.SortedFunc(slices.Values(r.chosen), func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	err := r.note(ctx, nodes[len(nodes)-1].Name, maintenance{Roll: r.id, Step: complete})
+	for _, node := range nodes {
+		if err == nil || apierrors.IsNotFound(err) {
+			err = r.note(ctx, node.Name, maintenance{})
 		}
 	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("end the roll: %w", err)
+	}
 	return nil
+}
+
+// begin notes that the command is about to run. For a control plane it then looks again, since another
+// drain may have done the same at the same moment; both step back, and the first to return goes on.
+func (r *roll) begin(ctx context.Context, name string) (m maintenance, err error) {
+	for backoff := new(kube.Backoff); ; {
+		if err := r.awaitQuorum(ctx, name); err != nil {
+			return m, err
+		}
+		node, err := r.client.EditNode(ctx, name, func(node *corev1.Node) error {
+			if m = r.earlier[name]; m.Step == "" {
+				m = maintenance{Roll: r.id, Step: started, BootID: node.Status.NodeInfo.BootID}
+			} else if r.Reboot && m.BootID != node.Status.NodeInfo.BootID {
+				m.Step = executed // we were killed, and the reboot happened all the same
+			}
+			return m.store(node)
+		})
+		if err != nil || m.Step != started || !isControlPlane(node) {
+			return m, err
+		}
+		var now map[string]*corev1.Node
+		if err := listInto(ctx, &now, r.client.CoreV1().Nodes(), r.ChunkSize)(); err != nil || quorumForbids(node, slices.Collect(maps.Values(now)), r.podsOn) == "" {
+			return m, err
+		}
+		if err := cmp.Or(r.note(ctx, name, maintenance{}), backoff.Wait(ctx, nil)); err != nil {
+			return m, err
+		}
+	}
 }
 
 // maintain runs the user's command for a drained node, waits for the node, and returns it to service.
 func (r *roll) maintain(ctx context.Context, name string) error {
 	defer r.Events.Idle(name)
-	if err := r.awaitQuorum(ctx, name); err != nil { // the drain may have taken long
-		return err
-	}
-	var m maintenance
-	_, err := r.client.EditNode(ctx, name, func(node *corev1.Node) error {
-		if m = maintenanceOf(node); m.Command != r.commandID() || m.Step == finished {
-			m = maintenance{Command: r.commandID(), Step: started, BootID: node.Status.NodeInfo.BootID}
-		} else if r.Reboot && m.BootID != node.Status.NodeInfo.BootID {
-			m.Step = executed // we were killed, and the reboot happened all the same
-		}
-		return m.store(node)
-	})
+	m, err := r.begin(ctx, name)
 	if err == nil && m.Step == started {
 		switch err = r.execute(ctx, name); {
 		case errors.Is(err, errConnectionLost):
@@ -111,7 +159,10 @@ func (r *roll) maintain(ctx context.Context, name string) error {
 			// The command may have taken the API server down, and this waits for it to return.
 			r.Events.Waitf(ctx, name, "waiting for the API server")
 			m.Step = executed
-			_, err = r.client.EditNode(ctx, name, m.store)
+			err = r.note(ctx, name, m)
+		case ctx.Err() == nil:
+			m.Step = failed // so that a later reboot is not taken for the command's
+			r.afterwards(ctx, name, "note the failure", func(ctx context.Context) error { return r.note(ctx, name, m) })
 		}
 	}
 	if err == nil {
@@ -136,53 +187,6 @@ func (r *roll) maintain(ctx context.Context, name string) error {
 		r.Events.Notef(name, "stays as it was: someone else had cordoned it")
 	}
 	return nil
-}
-
-func (r *roll) execute(ctx context.Context, name string) error {
-	r.Events.Waitf(ctx, name, "running the command of --exec")
-	shell := []string{"sh", "-c"}
-	if runtime.GOOS == "windows" {
-		shell = []string{"cmd", "/C"}
-	}
-	cmd := exec.CommandContext(ctx, shell[0], shell[1], r.Exec)
-	output := &lineWriter{line: func(text string) { r.Events.Notef(name, "%s", text) }}
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), NodeVariable+"="+name), output, output
-	cmd.WaitDelay = time.Second // for a child that keeps the output open, such as ssh's shared connection
-	err := cmd.Run()
-	output.flush()
-	const sshLostConnection = 255
-	switch {
-	case err == nil, errors.Is(err, exec.ErrWaitDelay):
-		return nil
-	case ctx.Err() != nil:
-		return fmt.Errorf("%s while the command of --exec ran", kube.Stopped(ctx))
-	case r.Reboot && cmd.ProcessState.ExitCode() == sshLostConnection:
-		return errConnectionLost
-	}
-	return fmt.Errorf("the command of --exec failed: %w\nthe node stays cordoned; run the same command to carry on", err)
-}
-
-// errConnectionLost is what `ssh NODE reboot` ends with, but also an ssh that never got through.
-var errConnectionLost = errors.New("the command lost its connection")
-
-type lineWriter struct {
-	line    func(string)
-	partial string
-}
-
-func (w *lineWriter) Write(p []byte) (int, error) {
-	lines := strings.Split(w.partial+string(p), "\n")
-	for _, line := range lines[:len(lines)-1] {
-		w.line(strings.TrimSuffix(line, "\r"))
-	}
-	w.partial = lines[len(lines)-1]
-	return len(p), nil
-}
-
-func (w *lineWriter) flush() {
-	if w.partial != "" {
-		w.line(w.partial)
-	}
 }
 
 // awaitReturn waits for Ready. After a reboot it first waits for a new boot ID, since a node that is going down still reads Ready.

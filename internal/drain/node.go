@@ -28,10 +28,11 @@ const (
 // nodeDrain empties one node. One goroutine owns it, and looks at the node again after every event.
 type nodeDrain struct {
 	*roll
-	name   string
-	plan   NodePlan
-	result *NodeResult
-	report *reporter
+	Workloads // this drain's own copy, which it may read again
+	name      string
+	plan      NodePlan
+	result    *NodeResult
+	report    *reporter
 
 	planned map[types.UID]PodPlan
 	tracked map[types.UID]*tracked
@@ -54,13 +55,14 @@ type tracked struct {
 	*corev1.Pod
 	Decision
 	terminatingSince time.Time
+	lookedUp         bool // its ReplicaSet was unknown, and has been looked for
 	attempts
 }
 
 // empty evicts the node's pods batch by batch, and then waits for their volumes.
 func (r *roll) empty(ctx context.Context, plan NodePlan, result *NodeResult) (err error) {
 	d := &nodeDrain{
-		roll: r, name: plan.Name, plan: plan, result: result,
+		roll: r, Workloads: r.Workloads, name: plan.Name, plan: plan, result: result,
 		report:  &reporter{client: r.client, events: r.Events, node: plan.Name, since: metav1.Now()},
 		planned: map[types.UID]PodPlan{}, tracked: map[types.UID]*tracked{}, returns: map[types.UID]int{}, surges: map[string]*surge{},
 		refusedAt: map[types.UID]string{}, asking: map[types.UID]bool{}, answers: make(chan answer, parallelRequests),
@@ -152,8 +154,8 @@ func (d *nodeDrain) catchUp(ctx context.Context) error {
 
 func (d *nodeDrain) markOutOfService(ctx context.Context) error {
 	_, err := d.client.EditNode(ctx, d.name, func(node *corev1.Node) error {
-		if kube.NodeReady(node) == corev1.ConditionTrue {
-			return errors.New("it is Ready again, so it is not out of service")
+		if !isUnreachable(node) {
+			return errors.New("it reports again, so it is not out of service")
 		}
 		kube.SetTaint(node, outOfServiceTaint, true)
 		return nil

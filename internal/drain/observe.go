@@ -95,45 +95,64 @@ func observe(ctx context.Context, client *kube.Client, pageSize int64) (*cluster
 		c.pods, err = kube.Follow[*corev1.Pod](ctx, core.Pods(""), all, &c.changes)
 		return err
 	})
-	// kubectl drain needs none of these, so a user may lack the right to them. The plan then says what it cannot judge.
-	optional := func(name string, read func() error) {
-		group.Go(func() error {
-			err := read()
-			if !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
-				return err
-			}
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.Unread = append(c.Unread, name)
-			return nil
-		})
-	}
-	optional("budgets", func() (err error) {
+	group.Go(func() (err error) {
+		c.Workloads, err = readWorkloads(ctx, client, pageSize)
+		return err
+	})
+	var watches optionalReads
+	watches.read("budgets", func() (err error) {
 		c.budgets, err = kube.Watch(ctx, client.PolicyV1().PodDisruptionBudgets(""), all, c.budgetChanged)
 		return err
 	})
-	optional("volume attachments", func() (err error) {
+	watches.read("volume attachments", func() (err error) {
 		c.attachments, err = kube.Follow[*storagev1.VolumeAttachment](ctx, client.StorageV1().VolumeAttachments(), all, &c.changes)
 		return err
 	})
-	replicaSets := client.Metadata.Resource(appsv1.SchemeGroupVersion.WithResource("replicasets"))
-	optional("namespaces", listInto(ctx, &c.Namespaces, core.Namespaces(), pageSize))
-	optional("ReplicaSets", listInto(ctx, &c.ReplicaSets, replicaSets, pageSize))
-	optional("Deployments", listInto(ctx, &c.Deployments, client.AppsV1().Deployments(""), pageSize))
-	optional("Jobs", listInto(ctx, &c.Jobs, client.BatchV1().Jobs(""), pageSize))
+	err := cmp.Or(group.Wait(), watches.Wait())
+	c.Unread = append(c.Unread, watches.unread...)
+	return c, err
+}
+
+// optionalReads reads what kubectl drain does not need, so that a user may lack the right to it.
+// The plan then says what it cannot judge.
+type optionalReads struct {
+	errgroup.Group
+	mu     sync.Mutex
+	unread []string
+}
+
+func (o *optionalReads) read(name string, read func() error) {
+	o.Go(func() error {
+		err := read()
+		if !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+			return err
+		}
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.unread = append(o.unread, name)
+		return nil
+	})
+}
+
+func readWorkloads(ctx context.Context, client *kube.Client, pageSize int64) (Workloads, error) {
+	w, core := Workloads{Autoscaled: map[string]string{}}, client.CoreV1()
 	var autoscalers map[string]*autoscalingv1.HorizontalPodAutoscaler
-	optional("autoscalers", listInto(ctx, &autoscalers, client.AutoscalingV1().HorizontalPodAutoscalers(""), pageSize))
-	optional("claims", listInto(ctx, &c.Claims, core.PersistentVolumeClaims(""), pageSize))
-	optional("volumes", listInto(ctx, &c.Volumes, core.PersistentVolumes(), pageSize))
-	err := group.Wait()
-	slices.Sort(c.Unread)
-	c.Autoscaled = map[string]string{}
+	var reads optionalReads
+	reads.read("namespaces", listInto(ctx, &w.Namespaces, core.Namespaces(), pageSize))
+	reads.read("ReplicaSets", listInto(ctx, &w.ReplicaSets, client.Metadata.Resource(appsv1.SchemeGroupVersion.WithResource("replicasets")), pageSize))
+	reads.read("Deployments", listInto(ctx, &w.Deployments, client.AppsV1().Deployments(""), pageSize))
+	reads.read("Jobs", listInto(ctx, &w.Jobs, client.BatchV1().Jobs(""), pageSize))
+	reads.read("autoscalers", listInto(ctx, &autoscalers, client.AutoscalingV1().HorizontalPodAutoscalers(""), pageSize))
+	reads.read("claims", listInto(ctx, &w.Claims, core.PersistentVolumeClaims(""), pageSize))
+	reads.read("volumes", listInto(ctx, &w.Volumes, core.PersistentVolumes(), pageSize))
+	err := reads.Wait()
+	w.Unread = reads.unread
 	for _, autoscaler := range autoscalers {
 		if target := autoscaler.Spec.ScaleTargetRef; target.Kind == "Deployment" {
-			c.Autoscaled[key(autoscaler.Namespace, target.Name)] = autoscaler.Name
+			w.Autoscaled[key(autoscaler.Namespace, target.Name)] = autoscaler.Name
 		}
 	}
-	return c, err
+	return w, err
 }
 
 func listInto[T metav1.Object, L runtime.Object](ctx context.Context, into *map[string]T, source kube.Source[L], pageSize int64) func() error {

@@ -192,15 +192,19 @@ func (p *planner) planNode(node *corev1.Node, pods []*corev1.Pod) error {
 	return nil
 }
 
+func (p *planner) podsOnControlPlane(name string) []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(p.Pods), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != name })
+}
+
 func (p *planner) checkNode(node *corev1.Node) {
-	if p.OutOfService && kube.NodeReady(node) == corev1.ConditionTrue {
-		p.report(Refused, NodeAlive, nil, node.Name+" is Ready, and --out-of-service would take the volumes from under its running pods",
+	if p.OutOfService && !isUnreachable(node) {
+		p.report(Refused, NodeAlive, nil, node.Name+" still reports, and --out-of-service would take the volumes from under its running pods",
 			"power it off first, or drain it without that flag")
 	}
 	if !isControlPlane(node) || p.Exec == "" {
 		return
 	}
-	if why := quorumForbids(node, p.Nodes); why != "" {
+	if why := quorumForbids(node, p.Nodes, p.podsOnControlPlane); why != "" {
 		p.report(Stuck, ControlPlane, nil, why, "bring those back first")
 	} else if count := len(controlPlanes(p.Nodes)); count < 3 {
 		p.report(Warning, ControlPlane, nil, fmt.Sprintf("with %s, the API is away whenever %s is", event.Count(count, "control plane"), node.Name), "")

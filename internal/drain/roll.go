@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +25,9 @@ type roll struct {
 	judge
 	chosen []*corev1.Node
 	lock   lock
+	// id names a roll with --exec, and earlier holds how far its last run came on each node.
+	id      string
+	earlier map[string]maintenance
 
 	cleanupOnce sync.Once
 	cleanupBy   time.Time
@@ -54,7 +55,7 @@ func (r *roll) run(ctx context.Context, plan Plan) ([]NodeResult, error) {
 	errs := make([]error, len(plan.Nodes))
 	err := r.reserve(ctx, plan)
 	if err == nil {
-		var failed atomic.Bool
+		var stopped atomic.Bool
 		var group errgroup.Group
 		group.SetLimit(r.width(len(r.chosen)))
 		for i, nodePlan := range plan.Nodes {
@@ -62,9 +63,9 @@ func (r *roll) run(ctx context.Context, plan Plan) ([]NodeResult, error) {
 				_ = group.Wait() // a control plane goes alone
 			}
 			group.Go(func() error {
-				if !failed.Load() {
+				if !stopped.Load() {
 					errs[i] = r.visit(ctx, nodePlan, &results[i])
-					failed.CompareAndSwap(false, errs[i] != nil)
+					stopped.CompareAndSwap(false, errs[i] != nil)
 				}
 				return nil
 			})
@@ -178,54 +179,4 @@ func (r *roll) visit(ctx context.Context, plan NodePlan, result *NodeResult) err
 		return fmt.Errorf("drain %s: %w", name, err)
 	}
 	return nil
-}
-
-func isControlPlane(node *corev1.Node) bool {
-	return slices.ContainsFunc([]string{"control-plane", "master", "etcd"}, func(role string) bool {
-		_, has := node.Labels["node-role.kubernetes.io/"+role]
-		return has
-	})
-}
-
-func controlPlanes(nodes []*corev1.Node) []*corev1.Node {
-	return slices.DeleteFunc(slices.Clone(nodes), func(n *corev1.Node) bool { return !isControlPlane(n) })
-}
-
-// quorumForbids says why a control plane may not be taken down now, or "". With fewer than three there is
-// no quorum to keep, so then the other, if any, must merely be up.
-func quorumForbids(node *corev1.Node, all []*corev1.Node) string {
-	planes := controlPlanes(all)
-	var away []string
-	for _, other := range planes {
-		if other.Name != node.Name && (kube.NodeReady(other) != corev1.ConditionTrue || maintenanceOf(other).underWay(other)) {
-			away = append(away, other.Name)
-		}
-	}
-	if len(away) == 0 || kube.NodeReady(node) != corev1.ConditionTrue || len(planes)-len(away)-1 > len(planes)/2 {
-		return ""
-	}
-	slices.Sort(away)
-	return fmt.Sprintf("taking %s down would cost the control plane its quorum, with %s away", node.Name, strings.Join(away, " and "))
-}
-
-func (r *roll) awaitQuorum(ctx context.Context, name string) error {
-	defer r.Events.Idle(name)
-	why := ""
-	err := r.changes.Until(ctx, func() (bool, error) {
-		node, ok := r.nodes.Get("", name)
-		if !ok {
-			return false, errNodeGone
-		}
-		if why = ""; r.Exec != "" && isControlPlane(node) {
-			why = quorumForbids(node, r.nodes.List())
-		}
-		if why != "" {
-			r.Events.Waitf(ctx, name, "%s", why)
-		}
-		return why == "", nil
-	})
-	if err != nil && why != "" {
-		return fmt.Errorf("%s: %s", kube.Stopped(ctx), why)
-	}
-	return err
 }

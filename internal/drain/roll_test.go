@@ -91,7 +91,13 @@ func TestControlPlanesGoLastAloneAndNeverCostTheQuorum(t *testing.T) {
 	s.rebooted(s.node)
 	run.Says(planes[0] + "  taking " + planes[0] + " down would cost")
 	testenv.Equal(t, s.nodeNow(planes[0]).Spec.Unschedulable, false)
+	// Its kubelet returns before its etcd does.
+	s.Create(t, s.namespace, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: kube-system}}\n---\n"+
+		"{apiVersion: v1, kind: Pod, metadata: {name: etcd, namespace: kube-system, labels: {component: etcd, cluster.x-k8s.io/drain: skip}}, "+
+		"spec: {nodeName: "+planes[2]+", containers: [{name: c, image: etcd}]}}")
 	s.SetReady(t, planes[2], corev1.ConditionTrue)
+	s.skerry.Start(t, "drain", planes[1], "--exec", "true", "--dry-run").Exits(3).Says("with " + planes[2] + " away")
+	s.Kubectl(t, "", "-n", "kube-system", "patch", "pod/etcd", "--subresource=status", "-p", `{"status":{"conditions":[{"type":"Ready","status":"True"}]}}`)
 	for i, node := range planes {
 		run.Says(node + "  waiting for the node to reboot")
 		testenv.Lacks(t, run.Stdout(), planes[i+1:]...)

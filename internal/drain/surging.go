@@ -10,6 +10,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"skerry.dev/skerry/internal/kube"
 )
 
@@ -21,27 +23,49 @@ type surge struct {
 	started    bool // by this run; otherwise an earlier one left it
 }
 
-// progress counts the Deployment's pods that are not terminating, and the ready ones outside the nodes being drained.
-// trouble is why one is not ready.
-func (s *surge) progress(c *cluster) (active, readyElsewhere int32, trouble string) {
+// progress counts the Deployment's pods that are not terminating, and those that would be ready without the
+// due ones here and those that other nodes' drains have surged for. trouble is why one is not ready.
+func (s *surge) progress(c *cluster, node string, due int) (active, ready int32, trouble string) {
+	leaving := maps.Clone(s.state.Nodes)
+	delete(leaving, node)
+	ready = -int32(due)
 	for _, pod := range c.pods.Group(kube.InNamespace(s.deployment.Namespace)) {
 		if pod.DeletionTimestamp != nil || kube.PodFinished(pod) || !s.selector.Matches(labels.Set(pod.Labels)) {
 			continue
 		}
-		active++
-		if kube.PodReady(pod) && s.state.Nodes[pod.Spec.NodeName] == 0 {
-			readyElsewhere++
-		} else {
+		switch active++; {
+		case !kube.PodReady(pod):
 			trouble = cmp.Or(trouble, kube.Trouble(pod))
+		case leaving[pod.Spec.NodeName] > 0:
+			leaving[pod.Spec.NodeName]--
+		default:
+			ready++
 		}
 	}
-	return active, readyElsewhere, trouble
+	return active, ready, trouble
+}
+
+// refreshWorkloads reads them again if a pod's ReplicaSet is newer than the plan, as after a rollout during a long roll.
+func (d *nodeDrain) refreshWorkloads(ctx context.Context, due []*tracked) (err error) {
+	stale := false
+	for _, t := range due {
+		if isOwnedBy(t, "apps", "ReplicaSet") && d.ReplicaSets[key(t.Namespace, metav1.GetControllerOfNoCopy(t).Name)] == nil && !t.lookedUp {
+			stale, t.lookedUp = true, true
+		}
+	}
+	if stale {
+		d.Workloads, err = readWorkloads(ctx, d.client, d.ChunkSize)
+	}
+	return err
 }
 
 // holdForSurge scales up the Deployments of the due pods, and returns the pods that need not wait for that.
 func (d *nodeDrain) holdForSurge(ctx context.Context, due []*tracked, remaining *groups) ([]*tracked, error) {
 	if !d.Options.Surge || d.OutOfService {
 		return due, nil
+	}
+	if err := d.refreshWorkloads(ctx, due); err != nil {
+		return nil, err
 	}
 	waiting := map[string][]*tracked{}
 	due = slices.DeleteFunc(due, func(t *tracked) bool {
@@ -55,7 +79,7 @@ func (d *nodeDrain) holdForSurge(ctx context.Context, due []*tracked, remaining 
 	for _, name := range slices.Sorted(maps.Keys(waiting)) {
 		pods, deployment := waiting[name], d.Deployments[name]
 		s := cmp.Or(d.surges[name], &surge{deployment: deployment, selector: kube.Selector(deployment.Spec.Selector)})
-		if d.surges[name] = s; !s.started {
+		if d.surges[name] = s; !s.started || int32(len(pods)) > s.state.Nodes[d.name] && s.state.Nodes != nil {
 			var err error
 			if s.state, err = setSurge(ctx, d.client, deployment, d.name, int32(len(pods))); err != nil {
 				return nil, err
@@ -63,7 +87,7 @@ func (d *nodeDrain) holdForSurge(ctx context.Context, due []*tracked, remaining 
 			s.started = true
 			d.Events.Notef(d.name, "Deployment %s goes from %d to %d replicas for now", name, s.state.Replicas, s.state.total())
 		}
-		if _, ready, trouble := s.progress(d.cluster); ready >= s.state.Ready {
+		if _, ready, trouble := s.progress(d.cluster, d.name, len(pods)); ready >= s.state.Ready {
 			due = append(due, pods...)
 		} else {
 			for _, t := range pods {
@@ -84,7 +108,7 @@ func (d *nodeDrain) endSpentSurges(ctx context.Context, leaving []*tracked) erro
 				here, running = true, running || t.DeletionTimestamp == nil
 			}
 		}
-		if active, _, _ := s.progress(d.cluster); !running && (s.started && active >= s.state.total() || !here) {
+		if active, _, _ := s.progress(d.cluster, d.name, 0); !running && (s.started && active >= s.state.total() || !here) {
 			if err := d.endSurge(ctx, s); err != nil {
 				return err
 			}

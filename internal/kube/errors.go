@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
+	"regexp"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,6 +33,9 @@ func untrusted(err error) bool {
 	return ok
 }
 
+// etcdIsBusy leaves out what does not pass by itself, such as a request that is too large or a full database.
+var etcdIsBusy = regexp.MustCompile(`etcdserver: (request timed out|leader changed|no leader|too many requests)`)
+
 // Transient reports whether the same request may succeed later because the server,
 // or the way to it, is busy or restarting.
 func Transient(err error) bool {
@@ -42,7 +45,7 @@ func Transient(err error) bool {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		code := status.Status().Code
 		return code == 429 || code >= 502 && code <= 504 || apierrors.IsServerTimeout(err) ||
-			code == 500 && (strings.Contains(err.Error(), "etcdserver:") || apierrors.IsUnexpectedServerError(err))
+			code == 500 && (etcdIsBusy.MatchString(err.Error()) || apierrors.IsUnexpectedServerError(err))
 	}
 	_, dialing := errors.AsType[*net.OpError](err)
 	return dialing || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err)

@@ -101,7 +101,7 @@ func TestChartIsDeployedBrokenAndRolledBackWithItsPassword(t *testing.T) {
 	s := enter(t)
 	name, namespace := kubetest.Unique("shop"), kubetest.Unique("t")
 	s.clearAtEnd(namespace)
-	// Both versions have the same tag, so the rollback must also move the tag back.
+	// Both versions have the same tag, so the update must replace the pods, and the rollback move the tag back.
 	version := func(version string, image imagetest.Image) string {
 		archive := filepath.Join(t.TempDir(), "image.tar")
 		testenv.Must(t, imagetest.WriteArchive(archive, "example.com/shop:stable", image))
@@ -123,7 +123,7 @@ func TestChartIsDeployedBrokenAndRolledBackWithItsPassword(t *testing.T) {
 
 	broken := s.sleeper()
 	broken.Entrypoint = []string{"/busybox", "false"}
-	s.skerry.Start(t, "deploy", version("1.1.0", broken), "--set", "rollout=2").Says("exited with 1").Interrupt().Exits(1).Says("skerry rollback " + name)
+	s.skerry.Start(t, "deploy", version("1.1.0", broken)).Says("exited with 1").Interrupt().Exits(1).Says("skerry rollback " + name)
 	testenv.Equal(t, stored(), password)
 
 	s.skerry.OK(t, "rollback", name).Says("1.0.0 is healthy as revision 3")

@@ -51,6 +51,7 @@ func BenchmarkFirstImageOntoOneNode(b *testing.B) {
 	ratio := compare(b, "inject", func() time.Duration {
 		_, archive := s.fresh("1")
 		s.skerry.OK(b, "uninstall", "--force")
+		s.on("host2", "ctr leases create --id collect && ctr leases delete --sync collect") // so that no layer is left to reuse
 		return timed(func() { s.inject(archive, "--node-selector", "kubernetes.io/hostname=host2") })
 	}, "pod", func() time.Duration {
 		defer s.kubectl("-n", namespace, "delete", "pod/plain")

@@ -38,7 +38,7 @@ func TestTheLabHasBothRuntimesAndNoWayOut(t *testing.T) {
 }
 
 // footprint is all that Skerry could leave on a node.
-const footprint = "ctr images ls | grep -v sha256:.*application | cut -d' ' -f1 | grep -v '^sha256:'; ctr leases ls -q | grep skerry; find /etc/containerd/certs.d -mindepth 1 2>/dev/null; true"
+const footprint = "ctr images ls -q; ctr leases ls -q | grep skerry; find /etc/containerd"
 
 func TestPackDeployAndUninstallWithAPlainGoInstall(t *testing.T) {
 	s := untouched(t)

@@ -12,8 +12,9 @@ import (
 	"skerry.dev/skerry/internal/testenv"
 )
 
-// Each side drains host2 of a Deployment whose replacements start on host3. One round each: kubectl takes a minute.
-func benchmarkDrain(b *testing.B, pods int, budget bool) {
+// benchmarkDrain has each side drain host2 of a Deployment, once: kubectl takes a minute.
+// With replaced, the new pods start on host3, on the same cores that stop the old ones. Otherwise they stay Pending.
+func benchmarkDrain(b *testing.B, pods int, budget, replaced bool) {
 	s := enter(b).withReleaseBuild()
 	measure := func(drain func()) float64 {
 		namespace := s.Namespace(b)
@@ -26,6 +27,9 @@ func benchmarkDrain(b *testing.B, pods int, budget bool) {
 			s.Create(b, namespace, "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {maxUnavailable: 1, selector: {}}}")
 			s.awaitBudget(namespace, int32(pods))
 		}
+		if !replaced {
+			s.kubectl("cordon", "host3")
+		}
 		return timed(drain).Seconds()
 	}
 	args := []string{"drain", "host2", "--ignore-daemonsets", "--pod-selector=app=web"}
@@ -36,9 +40,11 @@ func benchmarkDrain(b *testing.B, pods int, budget bool) {
 	b.ReportMetric(theirs/ours, "x-faster")
 }
 
-func BenchmarkDrain12PodsWithABudgetOf1(b *testing.B) { benchmarkDrain(b, 12, true) }
+func BenchmarkDrain12PodsWithABudgetOf1(b *testing.B) { benchmarkDrain(b, 12, true, true) }
 
-func BenchmarkDrain100PodsWithoutABudget(b *testing.B) { benchmarkDrain(b, 100, false) }
+func BenchmarkDrain100PodsThatAreReplaced(b *testing.B) { benchmarkDrain(b, 100, false, true) }
+
+func BenchmarkDrain100PodsThatAreNotReplaced(b *testing.B) { benchmarkDrain(b, 100, false, false) }
 
 // The gap is from one batch's pod being gone to the next one's being marked for deletion, as one watch sees them.
 func BenchmarkGapBetweenBatches(b *testing.B) {

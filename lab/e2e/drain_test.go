@@ -119,7 +119,7 @@ func TestANodeThatLostPowerIsDrainedAndFreed(t *testing.T) {
 		s.Create(t, namespace, strings.Replace(deployment("db", 1, ""), "Deployment", "StatefulSet", 1))
 		s.AwaitPods(t, namespace, "", 1)
 	})
-	s.skerry.Fails(t, "drain", "host2", "--out-of-service").Says("host2 is Ready")
+	s.skerry.Fails(t, "drain", "host2", "--out-of-service").Says("host2 still reports")
 	s.powerOff("host2")
 	s.skerry.OK(t, "drain", "host2").Says("the termination of pod " + namespace + "/db-0 is unconfirmed")
 	s.skerry.OK(t, "drain", "host2", "--out-of-service").Says("pod/db-0 evicted")

@@ -20,6 +20,7 @@ type Hosts string
 const (
 	hostsFile   = "hosts.toml"
 	defaultHost = "_default"
+	createdMark = ".created-by-skerry" // in a folder of hosts that did not exist before
 	// created, followed by a checksum of the text around our block, stands in place of a mode if there was no file.
 	created = "created"
 )
@@ -88,6 +89,11 @@ func (h Hosts) folder(registry string) string {
 // inherited returns what containerd applies to a registry without a hosts.toml, which a new one would hide:
 // the certificates in its folder, or else _default.
 func (h Hosts) inherited(dir string) (string, error) {
+	if _, err := os.Stat(string(h)); errors.Is(err, fs.ErrNotExist) {
+		if err := errors.Join(os.MkdirAll(string(h), 0o755), os.WriteFile(filepath.Join(string(h), createdMark), nil, 0o644)); err != nil {
+			return "", err
+		}
+	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
@@ -181,6 +187,9 @@ func (h Hosts) RemoveAll() error {
 	var errs []error
 	for _, entry := range entries {
 		errs = append(errs, h.Remove(entry.Name()))
+	}
+	if os.Remove(filepath.Join(string(h), createdMark)) == nil {
+		_ = os.Remove(string(h)) // fails if someone else has put files there since
 	}
 	return errors.Join(errs...)
 }

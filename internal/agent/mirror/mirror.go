@@ -88,6 +88,13 @@ func (m *Mirror) Configure(ctx context.Context, except string) error {
 	return errors.Join(errs...)
 }
 
+// Withdraw takes the mirror out of every file, after any Configure that is under way.
+func (m *Mirror) Withdraw() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.hosts.RemoveAll()
+}
+
 // Prove has containerd pull an image through the mirror. A success holds until Doubt.
 func (m *Mirror) Prove(ctx context.Context) error {
 	m.mu.Lock()

@@ -9,7 +9,6 @@ spec:
   template:
     metadata:
       labels: {app: shop}
-      annotations: {rollout: {{ .Values.rollout | quote }}}
     spec:
       containers:
         - name: shop
