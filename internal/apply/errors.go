@@ -54,9 +54,10 @@ func (r *run) classify(t *task, err error) error {
 		return &obstacle{key: t.GetAPIVersion(), text: fmt.Sprintf("the API %s does not answer", t.GetAPIVersion())}
 	case kube.Transient(err):
 		return &obstacle{key: "server", text: "the API server is busy or away: " + message, busy: true}
-	case apierrors.IsNotFound(err) && status.Status().Details != nil && status.Status().Details.Kind == "namespaces",
-		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
-		return &obstacle{key: "namespace " + t.GetNamespace(), text: fmt.Sprintf("the namespace %s does not exist, or is being deleted", t.GetNamespace())}
+	case apierrors.IsNotFound(err) && status.Status().Details != nil && status.Status().Details.Kind == "namespaces":
+		return &obstacle{key: "namespace " + t.GetNamespace(), text: "there is no namespace " + t.GetNamespace()}
+	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+		return &obstacle{key: "namespace " + t.GetNamespace(), text: "the namespace " + t.GetNamespace() + " is being deleted"}
 	case apierrors.IsNotFound(err):
 		return missingKind(t, "") // one API server of several may be behind
 	case notYetThere.MatchString(message):

@@ -56,7 +56,7 @@ func (r *run) podTrouble(t *task, pods *podWatch) (trouble string, hopeless bool
 	ours := owns(t.last)
 	for key := range pods.troubled.Range {
 		name, _ := key.(string)
-		if pod, ok := pods.view.Get(t.GetNamespace(), name); ok && ours(pod) && kube.Trouble(pod) != "" {
+		if pod, ok := pods.view.Get(t.GetNamespace(), name); ok && ours(pod) && pods.trouble(pod) != "" {
 			troubled = append(troubled, pod)
 		}
 	}
@@ -64,7 +64,7 @@ func (r *run) podTrouble(t *task, pods *podWatch) (trouble string, hopeless bool
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	for _, pod := range troubled { // the newest has the last word
-		trouble = fmt.Sprintf("pod %s: %s", pod.Name, kube.Trouble(pod))
+		trouble = fmt.Sprintf("pod %s: %s", pod.Name, pods.trouble(pod))
 		wanted := templateImages(t.last)
 		for _, c := range kube.Containers(&pod.Spec) {
 			stuck := slices.ContainsFunc(kube.ContainerStatuses(pod), func(s corev1.ContainerStatus) bool {
@@ -125,12 +125,6 @@ func (r *run) diagnose(ctx context.Context, t *task) string {
 		if pods := r.watchPods(t.GetNamespace()); pods.err == nil {
 			if trouble, _ := r.podTrouble(t, pods); trouble != "" {
 				return trouble
-			}
-			ours := owns(t.last)
-			for _, pod := range pods.view.List() {
-				if ours(pod) && !kube.PodReady(pod) {
-					return fmt.Sprintf("pod %s: %s", pod.Name, cmp.Or(r.client.LastWarning(ctx, pod.Namespace, pod.UID), string(pod.Status.Phase)+", not ready"))
-				}
 			}
 		}
 	}

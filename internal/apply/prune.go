@@ -232,7 +232,7 @@ func (s *applySet) deleteAll(ctx context.Context, batch []member) error {
 		waitsFor := event.Count(len(members), members[0].GetKind())
 		err := kube.AwaitGone(ctx, s.client.Objects(members[0].kind, members[0].GetNamespace()), kube.Filter{Labels: s.selector()}, func(u *unstructured.Unstructured) bool {
 			if doomed.Has(string(u.GetUID())) {
-				waitsFor = fmt.Sprintf("%s (finalizers %v)", manifest.IDOf(u), u.GetFinalizers())
+				waitsFor = describeDeleted(u)
 				s.Events.Waitf(ctx, "pruning", "waiting for %s to go", waitsFor)
 			}
 			return doomed.Has(string(u.GetUID()))
@@ -242,4 +242,12 @@ func (s *applySet) deleteAll(ctx context.Context, batch []member) error {
 		}
 	}
 	return nil
+}
+
+// describeDeleted names an object that is being deleted, and what holds it.
+func describeDeleted(u *unstructured.Unstructured) string {
+	if finalizers := u.GetFinalizers(); len(finalizers) > 0 {
+		return fmt.Sprintf("%s (finalizer %s)", manifest.IDOf(u), event.Few(finalizers))
+	}
+	return manifest.IDOf(u).String()
 }

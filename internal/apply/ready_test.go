@@ -62,7 +62,7 @@ func TestAnImageThatCannotBeHadEndsTheWaitAndItsFixIsNotBlamedForIt(t *testing.T
 	s.apply(deployment("", "app", "")).Exits(0)
 }
 
-func TestATimeoutShowsTheCauseFromEvents(t *testing.T) {
+func TestAWaitAndItsEndShowTheCauseFromEvents(t *testing.T) {
 	s := newScene(t)
 	run := s.apply(deployment("unready", "app", "")).Says("Available: 0/1")
 	kubetest.Await(t, "the pod", s.CoreV1().Pods(s.namespace), kube.Filter{}, func(pods []*corev1.Pod) bool {
@@ -72,7 +72,7 @@ func TestATimeoutShowsTheCauseFromEvents(t *testing.T) {
 		}
 		return len(pods) > 0
 	})
-	run.Interrupt().Exits(1).Says("is not ready: pod web-", "Unhealthy: Readiness probe failed: 503")
+	run.Says("Readiness probe failed").Interrupt().Exits(1).Says("is not ready: pod web-", "Unhealthy: Readiness probe failed: 503")
 	s.run("apply --wait=false", deployment("unready", "app", "")).Exits(0)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -75,7 +74,7 @@ func (r *run) send(ctx context.Context, t *task) (*unstructured.Unstructured, er
 		return nil, err
 	}
 	if live != nil && live.GetDeletionTimestamp() != nil {
-		return nil, &obstacle{key: t.id().String(), text: fmt.Sprintf("the old %s is still being deleted (finalizers %v)", t.id(), live.GetFinalizers())}
+		return nil, &obstacle{key: t.id().String(), text: "waiting for the old " + describeDeleted(live) + " to go"}
 	}
 	if r.DryRun {
 		t.outcome.Before = live

@@ -39,7 +39,18 @@ type podWatch struct {
 	view     kube.View[*corev1.Pod]
 	err      error
 	troubled sync.Map // pod name to struct{}
+	warnings sync.Map // pod UID to the text of its last warning
 	changes  kube.Signal
+}
+
+// trouble is what a pod's state shows to be wrong, or else, while it is not ready, its last warning.
+func (w *podWatch) trouble(pod *corev1.Pod) string {
+	stored, _ := w.warnings.Load(pod.UID)
+	warning, _ := stored.(string)
+	if kube.PodReady(pod) || kube.PodFinished(pod) {
+		warning = ""
+	}
+	return cmp.Or(kube.Trouble(pod), warning)
 }
 
 func (w *watches) signal(id manifest.ID) *kube.Signal {
@@ -63,8 +74,14 @@ func (r *run) watchObjects(t *task) objectWatch {
 func (r *run) watchPods(namespace string) *podWatch {
 	return r.watches.pods.get(namespace, func() *podWatch {
 		w := &podWatch{}
+		// Without the right to watch events, the pods' states must do.
+		_, _ = kube.Watch(r.waiting, r.client.CoreV1().Events(namespace), kube.Filter{Fields: "type=Warning,involvedObject.kind=Pod"}, func(e *corev1.Event) {
+			w.warnings.Store(e.InvolvedObject.UID, e.Reason+": "+e.Message)
+			w.troubled.Store(e.InvolvedObject.Name, struct{}{})
+			w.changes.Fire()
+		})
 		w.view, w.err = kube.Watch(r.waiting, r.client.CoreV1().Pods(namespace), kube.Filter{}, func(pod *corev1.Pod) {
-			if kube.Trouble(pod) != "" {
+			if w.trouble(pod) != "" {
 				w.troubled.Store(pod.Name, struct{}{})
 				w.changes.Fire()
 			} else if _, was := w.troubled.LoadAndDelete(pod.Name); was {

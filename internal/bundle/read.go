@@ -67,7 +67,7 @@ func startsAsBundle(r io.ReaderAt) bool {
 // Verify checks the blobs' contents.
 func Read(name string, r io.ReaderAt, size int64) (*Bundle, error) {
 	if !startsAsBundle(r) {
-		return nil, fmt.Errorf("%s %w\nmake one with `skerry pack`", name, ErrNotBundle)
+		return nil, fmt.Errorf("%s %w\nmake one with `skerry pack`; an archive of images goes to `skerry inject`", name, ErrNotBundle)
 	}
 	layout, tarErr := oci.OpenTar(r, size)
 	b := &Bundle{Path: name, Store: layout}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os/exec"
 	"strconv"
 	"strings"
 	"time"
@@ -107,6 +108,12 @@ func (o *drainFlags) options(a *app, cmd *cobra.Command, args []string) (drain.O
 	}
 	addRules("--skip", drain.Skip, o.skip)
 	addRules("--wait-for", drain.WaitCompleted, o.waitFor)
+	if a.hasTerminal() {
+		options.Attend = func(command *exec.Cmd) {
+			a.display.Suspend()
+			command.Stdin, command.Stdout, command.Stderr = a.In, a.Err, a.Err
+		}
+	}
 	options.Rules, err = drain.ReadRules(manifest.Sources{Paths: o.rules, Recursive: true, Stdin: a.In})
 	return options, errors.Join(append(errs, err)...)
 }

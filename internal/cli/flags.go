@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/progress"
 )
 
@@ -72,13 +73,18 @@ func (s selector) Set(value string) (err error) {
 	return err
 }
 
+func (a *app) hasTerminal() bool {
+	in, ok := a.In.(*os.File)
+	return ok && term.IsTerminal(int(in.Fd()))
+}
+
 // confirm returns a function that asks a question on the terminal, unless yes has answered it.
 func (a *app) confirm(ctx context.Context, yes bool) func(question string) error {
 	return func(question string) error {
 		if yes {
 			return nil
 		}
-		if in, ok := a.In.(*os.File); !ok || !term.IsTerminal(int(in.Fd())) {
+		if !a.hasTerminal() {
 			return fmt.Errorf("%s\nthere is no terminal to ask on; pass --yes to agree", question)
 		}
 		a.display.Suspend()
@@ -95,6 +101,7 @@ func (a *app) confirm(ctx context.Context, yes bool) func(question string) error
 			}
 		case <-ctx.Done():
 			fmt.Fprintln(a.Err)
+			return fmt.Errorf("%s; nothing was changed", kube.Stopped(ctx))
 		}
 		return errors.New("nothing was changed")
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
 	"text/tabwriter"
 
@@ -37,6 +38,9 @@ func finish[T any](a *app, result T, err error, text func(io.Writer)) error {
 			text(a.Out)
 		}
 		return err
+	}
+	if err != nil && reflect.ValueOf(result).IsZero() {
+		return err // it did not come anywhere
 	}
 	document, encodeErr := json.MarshalIndent(result, "", "  ")
 	if document = append(document, '\n'); encodeErr == nil && a.output == "yaml" {

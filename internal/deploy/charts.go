@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -14,13 +15,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"skerry.dev/skerry/internal/apply"
 	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/suggest"
 	"skerry.dev/skerry/internal/yamlfile"
 )
 
@@ -61,8 +65,12 @@ func (j *job) siteValues(running Record) (map[string]manifest.Values, error) {
 // chartFor splits off the chart that an argument is meant for. With one chart it need not be named.
 func (j *job) chartFor(flag, arg, separator, form string) (chart, rest string, err error) {
 	charts := j.record.Charts
-	if chart, rest, ok := strings.Cut(arg, separator); ok && slices.Contains(charts, chart) {
+	chart, rest, named := strings.Cut(arg, separator)
+	if named && slices.Contains(charts, chart) {
 		return chart, rest, nil
+	}
+	if _, err := os.Stat(arg); err != nil && named && len(charts) > 0 && len(validation.IsDNS1123Label(chart)) == 0 {
+		return "", "", fmt.Errorf("%s: no chart is named %q%s", flag, chart, cmp.Or(suggest.Hint(chart, charts), "; there are "+event.Few(charts)))
 	}
 	switch len(charts) {
 	case 0:
@@ -88,6 +96,9 @@ func (j *job) render(ctx context.Context, b *bundle.Bundle, plain []manifest.Obj
 		release, err := b.Release(ctx, chart)
 		if err != nil {
 			return nil, err
+		}
+		for _, stray := range release.StrayKeys(j.record.values[chart.Name]) {
+			j.events().Warnf("chart %s has no value named %s", chart.Name, stray)
 		}
 		release.Namespace = cmp.Or(release.Namespace, j.Apply.Namespace, metav1.NamespaceDefault)
 		release.Values, release.Site, release.Revision = release.Values.Merge(j.record.values[chart.Name]), site, j.revision()

@@ -113,8 +113,11 @@ func Run(ctx context.Context, client *kube.Client, b *bundle.Bundle, options Opt
 	if j.record.values, err = j.siteValues(current); err != nil {
 		return Result{}, err
 	}
-	if version.Older(b.Version, current.Version) && !j.Apply.DryRun {
-		if err := j.Confirm(fmt.Sprintf("%s runs version %s, and this bundle is the older %s. Deploy it?", name, current.Version, b.Version)); err != nil {
+	if version.Older(b.Version, current.Version) {
+		downgrade := fmt.Sprintf("%s runs version %s, and this bundle is the older %s.", name, current.Version, b.Version)
+		if j.Apply.DryRun {
+			j.events().Warnf("%s A real run asks first.", downgrade)
+		} else if err := j.Confirm(downgrade + " Deploy it?"); err != nil {
 			return Result{}, err
 		}
 	}

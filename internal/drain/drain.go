@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -40,7 +41,9 @@ type Options struct {
 
 	MaxUnavailable intstr.IntOrString
 	Exec           string
-	Reboot         bool
+	// Attend, if set, connects the command to the operator's terminal. It is used only while one node goes at a time.
+	Attend func(*exec.Cmd)
+	Reboot bool
 
 	// These are kubectl's.
 	Force, DeleteEmptyDirData, DisableEviction, RefuseDaemonSets bool

@@ -26,6 +26,10 @@ func (r *roll) execute(ctx context.Context, name string) error {
 	output := &lineWriter{line: func(text string) { r.Events.Notef(name, "%s", text) }}
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), NodeVariable+"="+name), output, output
 	cmd.WaitDelay = time.Second // for a child that keeps the output open, such as ssh's shared connection
+	if r.Attend != nil && r.width(len(r.chosen)) == 1 {
+		r.Events.Idle(name)
+		r.Attend(cmd)
+	}
 	err := cmd.Run()
 	output.flush()
 	const sshLostConnection = 255
@@ -37,7 +41,7 @@ func (r *roll) execute(ctx context.Context, name string) error {
 	case r.Reboot && cmd.ProcessState.ExitCode() == sshLostConnection:
 		return errConnectionLost
 	}
-	return fmt.Errorf("the command of --exec failed: %w\nthe node stays cordoned; run the same command to carry on", err)
+	return fmt.Errorf("the command of --exec failed: %w\nrun the same command to carry on", err)
 }
 
 // errConnectionLost is what `ssh NODE reboot` ends with, but also an ssh that never got through.

@@ -215,7 +215,7 @@ func (r *roll) awaitReturn(ctx context.Context, name, bootID string) error {
 		return false, nil
 	})
 	if err != nil {
-		return fmt.Errorf("%s waiting for %s\nit stays cordoned; run the same command to carry on", kube.Stopped(ctx), waitsFor)
+		return fmt.Errorf("%s waiting for %s\nrun the same command to carry on", kube.Stopped(ctx), waitsFor)
 	}
 	return nil
 }

@@ -73,7 +73,7 @@ func (r *roll) run(ctx context.Context, plan Plan) ([]NodeResult, error) {
 		_ = group.Wait()
 	}
 	err = errors.Join(append(errs, err)...)
-	var untouched []string
+	var untouched, cordoned []string
 	for _, result := range results {
 		if result.State == NotStarted {
 			untouched = append(untouched, result.Name)
@@ -81,12 +81,18 @@ func (r *roll) run(ctx context.Context, plan Plan) ([]NodeResult, error) {
 		if result.State == NotStarted || result.State == Stopped {
 			r.afterwards(ctx, result.Name, "undo the preparations", func(ctx context.Context) error { return r.unreserve(ctx, result.Name) })
 		}
+		if node, ok := r.nodes.Get("", result.Name); ok && isOurCordon(node) && (result.State == Drained || !r.Rollback) {
+			cordoned = append(cordoned, result.Name)
+		}
 	}
 	if err == nil {
 		return results, r.forgetMaintenance(ctx)
 	}
 	if len(untouched) > 0 && len(results) > 1 {
 		err = fmt.Errorf("%w\nnot started: %s", err, event.Few(untouched))
+	}
+	if len(cordoned) > 0 {
+		err = fmt.Errorf("%w\nstill cordoned, until `skerry uncordon`: %s", err, event.Few(cordoned))
 	}
 	return results, err
 }

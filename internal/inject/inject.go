@@ -133,7 +133,7 @@ func Run(ctx context.Context, client *kube.Client, images []oci.Image, options O
 	if s.warn(result); s.DryRun {
 		result = result.planned()
 	}
-	return result, failure("deliver to", result.Nodes, "run again once that is fixed, or leave the node out with --node-selector")
+	return result, failure(ctx, result.Nodes)
 }
 
 // eachNode visits the nodes, some at a time, in order.
@@ -222,7 +222,7 @@ func (s *session) warn(result Result) {
 }
 
 // failure is the error for the nodes that failed, or for a run in which every node was down.
-func failure(action string, nodes []NodeResult, wayOut string) error {
+func failure(ctx context.Context, nodes []NodeResult) error {
 	failed := slices.DeleteFunc(slices.Clone(nodes), func(n NodeResult) bool { return n.State != Failed })
 	if !slices.ContainsFunc(nodes, func(n NodeResult) bool { return n.State == Done || n.State == Planned }) {
 		failed = nodes
@@ -230,5 +230,8 @@ func failure(action string, nodes []NodeResult, wayOut string) error {
 	if len(failed) == 0 {
 		return nil
 	}
-	return fmt.Errorf("cannot %s %s:\n%s%s", action, event.Count(len(failed), "node"), listNodes(failed), wayOut)
+	if ctx.Err() != nil {
+		return fmt.Errorf("%s, with %s still to finish\nrun the same command to carry on", kube.Stopped(ctx), event.Count(len(failed), "node"))
+	}
+	return fmt.Errorf("cannot deliver to %s:\n%srun again once that is fixed, or leave the node out with --node-selector", event.Count(len(failed), "node"), listNodes(failed))
 }

@@ -21,6 +21,9 @@ import (
 	"helm.sh/helm/v4/pkg/engine"
 	"k8s.io/client-go/rest"
 
+	"cmp"
+
+	"skerry.dev/skerry/internal/suggest"
 	"skerry.dev/skerry/internal/yamlfile"
 )
 
@@ -88,6 +91,24 @@ func ChartName(archive []byte) (string, error) {
 		return "", err
 	}
 	return chart.Name(), nil
+}
+
+// StrayKeys returns the top-level keys of values that neither the chart nor the release knows, each with a suggestion.
+func (r Release) StrayKeys(values Values) (stray []string) {
+	chart, err := loader.LoadArchive(bytes.NewReader(r.Archive))
+	if err != nil {
+		return nil // Render reports it
+	}
+	known := slices.Concat([]string{"global", "tags"}, slices.Collect(maps.Keys(chart.Values)), slices.Collect(maps.Keys(r.Values)))
+	for _, dependency := range chart.Metadata.Dependencies {
+		known = append(known, cmp.Or(dependency.Alias, dependency.Name))
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if !slices.Contains(known, key) {
+			stray = append(stray, strconv.Quote(key)+suggest.Hint(key, known))
+		}
+	}
+	return stray
 }
 
 // Render returns the release's objects: its crds/, its templates, and the hooks for an install or an upgrade.

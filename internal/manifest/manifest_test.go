@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"skerry.dev/skerry/internal/imagetest"
 	"skerry.dev/skerry/internal/testenv"
 )
 
@@ -85,14 +86,17 @@ func TestEveryErrorHasItsFileAndLine(t *testing.T) {
 		strings.Replace(clean, "name: b", "name: 7", 1): "f.yaml:15: metadata.name must be text",
 		strings.Replace(clean, `"é"`, "no", 1):          "f.yaml:6: metadata.labels.team must be text",
 		"a:\n\u00a0\u00a0b: 1":                          "f.yaml:2: the line is indented with no-break spaces",
-		"just words":                                    "f.yaml:1: this is not a Kubernetes object",
-		"a: &a [*a]":                                    "an anchor contains itself",
-		bomb:                                            "aliases expand to more than the limit",
-		strings.Repeat("[", 1e6):                        "nested deeper than the limit of 200",
-		"a: " + strings.Repeat("[", 1e6):                "f.yaml:1: exceeded max depth",
+		"```yaml\na: 1":                                 "remove the Markdown fences",
+		"a:\u00a01\nb: 2":                               "no-break space",
+		string(imagetest.Tar(imagetest.File{Path: "skerry.json"})): "skerry deploy",
+		"just words":                     "f.yaml:1: this is not a Kubernetes object",
+		"a: &a [*a]":                     "an anchor contains itself",
+		bomb:                             "aliases expand to more than the limit",
+		strings.Repeat("[", 1e6):         "nested deeper than the limit of 200",
+		"a: " + strings.Repeat("[", 1e6): "f.yaml:1: exceeded max depth",
 	} {
 		_, err := Parse(File{Name: "f.yaml", Data: []byte(text)})
-		testenv.Fails(t, err, "f.yaml:", want)
+		testenv.Fails(t, err, "f.yaml", want)
 	}
 }
 

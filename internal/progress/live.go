@@ -71,7 +71,7 @@ func (l *live) close() {
 	}
 }
 
-// row fits an activity on one line. The text gives way, never the figures.
+// row fits an activity on one line. The middle of the text gives way: its end often holds the cause.
 func (a activity) row(width int, now time.Time) string {
 	tail := "   " + a.figures(now)
 	if a.Kind == event.Transfer && a.Total > 0 {
@@ -79,6 +79,9 @@ func (a activity) row(width int, now time.Time) string {
 		filled := int(cells * min(max(a.Done, 0), a.Total) / a.Total)
 		tail = " [" + strings.Repeat("=", filled) + strings.Repeat(" ", cells-filled) + "] " + a.figures(now)
 	}
-	text := strings.Join(strings.Fields(a.Text), " ")
-	return runewidth.Truncate(label(a.Subject, text), max(width-len(tail)-1, 8), "…") + tail
+	text, room := label(a.Subject, strings.Join(strings.Fields(a.Text), " ")), max(width-len(tail)-1, 8)
+	if excess := runewidth.StringWidth(text) - room; excess > 0 {
+		text = runewidth.Truncate(text, room/2, "") + runewidth.TruncateLeft(text, room/2+excess+1, "…")
+	}
+	return text + tail
 }

@@ -29,8 +29,8 @@ func TestRowsFitTheTerminalAndKeepTheirFigures(t *testing.T) {
 	now := time.Now()
 	transfer := activity{event.Event{Kind: event.Transfer, Subject: "host1", Text: "sending", Done: 25e6, Total: 100e6}, now.Add(-10 * time.Second)}
 	testenv.Equal(t, transfer.row(80, now), "host1  sending [====            ] 25 MB of 100 MB, 30s left")
-	wait := activity{Event: event.Event{Kind: event.Wait, Text: strings.Repeat("長い\n", 100), Deadline: now.Add(252 * time.Second)}}
-	if row := wait.row(80, now); runewidth.StringWidth(row) >= 80 || !strings.HasSuffix(row, "…   4m12s left") {
+	wait := activity{Event: event.Event{Kind: event.Wait, Text: strings.Repeat("長い\n", 100) + "the cause", Deadline: now.Add(252 * time.Second)}}
+	if row := wait.row(80, now); runewidth.StringWidth(row) >= 80 || !strings.HasSuffix(row, "the cause   4m12s left") {
 		t.Errorf("got %q", row)
 	}
 }

@@ -49,6 +49,9 @@ func tooLarge(name string) error {
 
 // Clean returns data as UTF-8 with plain line ends, whichever editor saved it.
 func Clean(name string, data []byte) ([]byte, error) {
+	if tarMagic := data[min(len(data), 257):]; bytes.HasPrefix(tarMagic, []byte("ustar")) {
+		return nil, fmt.Errorf("%s is a bundle or an archive, not YAML\npass a bundle to `skerry deploy`, and images with --from or to `skerry inject`", name)
+	}
 	if order, ok := utf16Order(data); ok {
 		var err error
 		if data, err = unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data); err != nil {

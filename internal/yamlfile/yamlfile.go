@@ -100,10 +100,16 @@ func syntaxError(name string, data []byte, err error) error {
 	line = max(line, 1)
 	hint := ""
 	if lines := strings.Split(string(data), "\n"); line <= len(lines) {
-		for _, text := range lines[line-1 : min(line+2, len(lines))] {
+		for _, text := range lines[max(line-2, 0):min(line+2, len(lines))] {
 			switch text = strings.TrimLeft(text, " "); {
 			case strings.HasPrefix(text, "\t"):
 				hint = "\nindent with spaces, not tabs"
+			case strings.HasPrefix(text, "```"):
+				hint = "\nremove the Markdown fences"
+			case strings.HasPrefix(text, "//"):
+				hint = "\ncomments start with #, not //"
+			case strings.Contains(text, ":\u00a0"):
+				hint = "\nreplace the no-break space after a colon with an ordinary one"
 			case strings.Contains(text, "{{"):
 				hint = "\nif this is a Helm template, list its chart under charts: in skerry.yaml"
 			}
