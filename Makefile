@@ -50,4 +50,5 @@ bench: tools
 
 soak: tools
 	SKERRY_SOAK=1 go test -p 1 -count=1 -timeout 120m -run 'Soak|Property' ./...
+	$(LAB) prepare
 	export SKERRY_SOAK=1; $(IN_LAB) -timeout 120m -run Soak ./e2e

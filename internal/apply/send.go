@@ -42,7 +42,7 @@ func (r *run) land(ctx context.Context, t *task) (*unstructured.Unstructured, er
 		return err
 	})
 	if _, parked := errors.AsType[*obstacle](err); parked || err != nil && ctx.Err() != nil {
-		return nil, nil
+		return nil, nil //nolint:nilerr // the object did not fail; the run's verdict says why it was not sent
 	}
 	if t.outcome.Action == Configured {
 		t.changedAt = time.Now()

@@ -225,10 +225,7 @@ func (j *job) suggestRollback(err error) error {
 func (j *job) trim(ctx context.Context) error {
 	history := append(slices.DeleteFunc(slices.Clone(j.history), func(r Record) bool { return r.Revision == j.record.Revision }), j.record)
 	for _, r := range expired(history) {
-		if ctx.Err() != nil {
-			break // the next run will do it
-		}
-		if err := (records{j.client}).forget(ctx, r); err != nil {
+		if err := (records{j.client}).forget(ctx, r); err != nil && ctx.Err() == nil { // after an interrupt, the next run does it
 			return fmt.Errorf("delete the record of revision %d: %w", r.Revision, err)
 		}
 	}

@@ -83,7 +83,7 @@ func (p *planner) planReplacement(node *corev1.Node, entry *PodPlan) {
 		p.doubts[doubt] = true
 	}
 	deployment := p.deployment(pod)
-	if p.Options.Surge && kube.PodReady(pod) && !p.OutOfService {
+	if p.Surge && kube.PodReady(pod) && !p.OutOfService {
 		declined := p.declineSurge(pod)
 		if entry.Surge = declined == ""; !entry.Surge && (deployment != nil || len(p.budgets.Guarding(pod)) > 0) {
 			p.report(Warning, Surge, pod, "no surge, because "+declined, "")

@@ -61,7 +61,7 @@ func (d *nodeDrain) refreshWorkloads(ctx context.Context, due []*tracked) (err e
 
 // holdForSurge scales up the Deployments of the due pods, and returns the pods that need not wait for that.
 func (d *nodeDrain) holdForSurge(ctx context.Context, due []*tracked, remaining *groups) ([]*tracked, error) {
-	if !d.Options.Surge || d.OutOfService {
+	if !d.Surge || d.OutOfService {
 		return due, nil
 	}
 	if err := d.refreshWorkloads(ctx, due); err != nil {

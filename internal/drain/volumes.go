@@ -18,7 +18,7 @@ func (d *nodeDrain) attachedVolumes(node *corev1.Node, staying []*corev1.Pod) (r
 	kept := map[string]bool{} // by a volume's name, and by the node's name for it
 	for _, pod := range staying {
 		for _, v := range pod.Spec.Volumes {
-			claim := ""
+			var claim string
 			switch {
 			case kube.PodFinished(pod):
 				continue

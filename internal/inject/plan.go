@@ -43,13 +43,14 @@ func (s *session) plan(ctx context.Context, images []oci.Image) (plan, error) {
 					image.Store = s.peers
 				}
 				variant, err := image.Select(ctx, oci.Linux(a))
-				if _, misfit := errors.AsType[*oci.PlatformError](err); misfit {
+				switch _, misfit := errors.AsType[*oci.PlatformError](err); {
+				case misfit:
 					misfits[image.Name] = append(misfits[image.Name], err)
-				} else if errors.Is(err, oci.ErrAbsent) {
+				case errors.Is(err, oci.ErrAbsent):
 					return p, fmt.Errorf("%s cannot be had: %w\ninject a bundle or an archive that holds it", image.Name, err)
-				} else if err != nil {
+				case err != nil:
 					return p, fmt.Errorf("%s: %w", image.Name, err)
-				} else {
+				default:
 					p.parcels[a] = append(p.parcels[a], parcel{image, variant})
 				}
 			}

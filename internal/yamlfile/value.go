@@ -95,7 +95,7 @@ func (n Node) typed(t reflect.Type, name string) (any, error) {
 	if n.IsNull() || reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]()) {
 		return n.Value(), nil
 	}
-	want := ""
+	var want string
 	switch t.Kind() {
 	case reflect.Struct, reflect.Map:
 		if want = "a set of fields"; n.IsMap() {

@@ -2,9 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -24,7 +24,7 @@ func BenchmarkApply2000Objects(b *testing.B) {
 	s := enter(b).withReleaseBuild()
 	file := configMaps(b, 2000)
 	cacheDir := "--cache-dir=" + b.TempDir() // kubectl has its discovery cache, as it would at a desk
-	var ours, theirs string // the namespaces of the last round
+	var ours, theirs string                  // the namespaces of the last round
 	renew := func(namespace *string) {
 		if *namespace != "" {
 			s.kubectl("delete", "namespace", *namespace)

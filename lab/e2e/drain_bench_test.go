@@ -9,15 +9,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
 	"skerry.dev/skerry/internal/testenv"
 )
 
 // benchmarkDrain has each side drain host2 of a Deployment, once: kubectl takes a minute.
 // With replaced, the new pods start on host3, on the same cores that stop the old ones. Otherwise they stay Pending.
 func benchmarkDrain(b *testing.B, pods int, budget, replaced bool) {
-	s := enter(b).withReleaseBuild()
+	s := untouched(b).withReleaseBuild()
+	var namespace string
 	measure := func(drain func()) float64 {
-		namespace := s.Namespace(b)
+		namespace = s.Namespace(b)
 		defer s.kubectl("delete", "namespace", namespace)
 		s.onHost2(func() {
 			s.Create(b, namespace, deployment("web", pods, ""))
@@ -34,6 +37,15 @@ func benchmarkDrain(b *testing.B, pods int, budget, replaced bool) {
 	}
 	args := []string{"drain", "host2", "--ignore-daemonsets", "--pod-selector=app=web"}
 	ours, theirs := measure(func() { s.skerry.OK(b, args...) }), measure(func() { s.kubectl(args...) })
+	if !budget {
+		// No drain can beat one request that deletes all the pods.
+		b.ReportMetric(measure(func() {
+			pods, there := s.CoreV1().Pods(namespace), "spec.nodeName=host2"
+			s.kubectl("cordon", "host2")
+			testenv.Must(b, pods.DeleteCollection(b.Context(), metav1.DeleteOptions{}, metav1.ListOptions{FieldSelector: there}))
+			kubetest.Await(b, "the pods to go", pods, kube.Filter{Fields: there}, func(left []*corev1.Pod) bool { return len(left) == 0 })
+		}), "floor-s")
+	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(ours, "skerry-s")
 	b.ReportMetric(theirs, "kubectl-s")

@@ -166,9 +166,9 @@ func (s *site) sleeper(files ...imagetest.File) imagetest.Image {
 }
 
 // fresh returns a new image's name and archive.
-func (s *site) fresh(tag string, files ...imagetest.File) (name, archive string) {
+func (s *site) fresh(tag string) (name, archive string) {
 	name, archive = "example.com/"+kubetest.Unique("app")+":"+tag, filepath.Join(s.t.TempDir(), "image.tar")
-	testenv.Must(s.t, imagetest.WriteArchive(archive, name, s.sleeper(files...)))
+	testenv.Must(s.t, imagetest.WriteArchive(archive, name, s.sleeper()))
 	return name, archive
 }
 

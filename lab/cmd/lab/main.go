@@ -20,7 +20,7 @@ import (
 const usage = `usage: lab COMMAND
 
   tools                  fetch what the API tests need; needs no root
-  prepare                fetch everything
+  prepare                fetch everything, also for emulated hosts
   up [SHAPE]             build a cluster and leave it running
   with [SHAPE] CMD...    run CMD at the desk; if no lab is up, build one for it and remove it after
   run CMD...             run CMD at the desk, with KUBECONFIG and kubectl set
@@ -31,7 +31,7 @@ const usage = `usage: lab COMMAND
 
 SHAPE is -hosts N (3), -old N (the host with containerd 1.6: 3), -emulated N (the host with
 its own kernel: none) and -bare (hosts only, no Kubernetes).
-SKERRY_LAB names the lab, and SKERRY_LAB_CACHE its cache.`
+SKERRY_LAB names the lab, and SKERRY_LAB_CACHE its cache`
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -59,7 +59,7 @@ func run(ctx context.Context, lab hosts.Lab, args []string) error {
 	case os.Geteuid() != 0:
 		return errors.New("hosts need root, for their namespaces and cgroups")
 	case verb == "prepare":
-		return lab.Cache.Hosts(ctx)
+		return lab.Cache.VM(ctx)
 	case verb == "up" || verb == "with":
 		return upOrWith(ctx, lab, verb, args)
 	case verb == "down":
