@@ -38,13 +38,13 @@ func benchmarkDrain(b *testing.B, pods int, budget, replaced bool) {
 	args := []string{"drain", "host2", "--ignore-daemonsets", "--pod-selector=app=web"}
 	ours, theirs := measure(func() { s.skerry.OK(b, args...) }), measure(func() { s.kubectl(args...) })
 	if !budget {
-		// No drain can beat one request that deletes all the pods.
+		// One request that deletes all the pods shows what the cluster allows.
 		b.ReportMetric(measure(func() {
 			pods, there := s.CoreV1().Pods(namespace), "spec.nodeName=host2"
 			s.kubectl("cordon", "host2")
 			testenv.Must(b, pods.DeleteCollection(b.Context(), metav1.DeleteOptions{}, metav1.ListOptions{FieldSelector: there}))
 			kubetest.Await(b, "the pods to go", pods, kube.Filter{Fields: there}, func(left []*corev1.Pod) bool { return len(left) == 0 })
-		}), "floor-s")
+		}), "delete-all-s")
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(ours, "skerry-s")
