@@ -15,7 +15,8 @@ show skerry pack "$work/site.skerry" --name hello -f app/ --from "$work/hello.ta
 show skerry deploy "$work/site.skerry"
 show skerry status
 # kube-proxy opens the port a moment after the pods are ready, and announces that to nobody.
-show curl -sS --noproxy '*' --retry 10 --retry-connrefused --max-time 5 http://10.77.0.11:30080/
+export no_proxy='*'
+show curl -fs --retry 10 --retry-connrefused --max-time 5 http://10.77.0.11:30080/
 
 # Empty a node while a job runs on it.
 show skerry apply -f report.yaml --wait=false

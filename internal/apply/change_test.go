@@ -140,6 +140,15 @@ func TestDiffAndDryRunWorkBeforeKindsAndNamespacesExist(t *testing.T) {
 	testenv.Equal(t, proxy.Writes(), nil)
 }
 
+func TestAnExternalDiffGetsTwoFolders(t *testing.T) {
+	t.Setenv("KUBECTL_EXTERNAL_DIFF", "diff -r")
+	s := sceneOn(t, shared.Get(t))
+	s.apply(configMap("c", "a: old")).Exits(0)
+	s.run("diff", configMap("c", "a: new")).Exits(1).Says("<   a: old", ">   a: new")
+	t.Setenv("KUBECTL_EXTERNAL_DIFF", "no-such-program")
+	s.run("diff", configMap("c", "a: new")).Exits(2).Says("KUBECTL_EXTERNAL_DIFF")
+}
+
 func TestDiffMasksSecrets(t *testing.T) {
 	s := newScene(t)
 	secret := func(data string) string {

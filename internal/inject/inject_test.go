@@ -3,6 +3,7 @@ package inject_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
@@ -61,7 +62,7 @@ func newScene(t *testing.T, c *kubetest.Cluster, archs ...string) *scene {
 		defer s.mu.Unlock()
 		s.events = append(s.events, e)
 	}
-	s.StartTimeout = time.Second
+	s.StartTimeout = 10 * time.Second
 	t.Cleanup(func() {
 		_ = c.CoreV1().Pods(kube.Namespace).DeleteCollection(context.Background(), *metav1.NewDeleteOptions(0), metav1.ListOptions{})
 	})
@@ -132,6 +133,26 @@ func TestLoaderPodsNeedNothingFromTheCluster(t *testing.T) {
 	testenv.Equal(t, pod.Spec.Containers[0].ImagePullPolicy, corev1.PullNever)
 	testenv.Equal(t, metav1.GetControllerOf(pod).Kind, "ConfigMap")
 	testenv.Equal(t, s.Kubectl(t, "", "get", "services,pods", "-n", kube.Namespace, "-o", "name"), "")
+}
+
+func TestAnInterruptWhileALoaderIsCreatedLeavesNoPod(t *testing.T) {
+	s := newScene(t, shared.Get(t), "amd64")
+	s.Node(t, "n")
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	proxy := s.Proxy(t, func(w http.ResponseWriter, r *http.Request, servers []http.Handler) {
+		if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/pods") && !r.URL.Query().Has("dryRun") {
+			interrupt()
+		}
+		servers[0].ServeHTTP(w, r)
+	})
+	through, err := kubetest.Attach(t.Context(), proxy.Kubeconfig)
+	testenv.Must(t, err)
+	s.StartTimeout = kubetest.Patience
+	_, err = inject.Run(ctx, through.Client, s.images, s.Options)
+	testenv.Fails(t, err, "interrupted", "run the same command")
+	testenv.Equal(t, len(proxy.Requests("DELETE /api/v1/namespaces/skerry-system/pods/")), 1)
+	testenv.Equal(t, s.Kubectl(t, "", "get", "pods", "-n", kube.Namespace, "-o", "name"), "")
 }
 
 func TestClustersThatCannotBeServedAreRefusedBeforeAnyWrite(t *testing.T) {

@@ -17,6 +17,9 @@ import (
 	"skerry.dev/skerry/internal/loader"
 )
 
+// cleanupLimit bounds a request that outlives an interrupt.
+const cleanupLimit = 5 * time.Second
+
 // badDonor means that a loader pod cannot start from its image, though another image may do.
 type badDonor struct{ error }
 
@@ -57,7 +60,7 @@ func (v *visit) withLoader(ctx context.Context, turn func(context.Context), use 
 }
 
 func (v *visit) discard(ctx context.Context, pod *corev1.Pod) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
 	defer cancel()
 	_ = v.deletePod(ctx, pod, new(int64(0))) // if this fails, the pod ends by itself, and the next run removes it
 }
@@ -119,7 +122,11 @@ func (v *visit) startLoader(ctx context.Context) (pod *corev1.Pod, lastSlot bool
 
 func (v *visit) tryDonor(ctx context.Context, donor string) (*corev1.Pod, error) {
 	program, _ := v.build.Program(arch(v.node))
-	pod, err := v.createPod(ctx, v.build.LoaderPod(v.loaders, program, v.node.Name, donor))
+	// An interrupt must not cut the answer off: the pod might exist, and we could not remove it.
+	creating, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(cleanupLimit, cancel) })()
+	pod, err := v.createPod(creating, v.build.LoaderPod(v.loaders, program, v.node.Name, donor))
 	if err != nil {
 		return nil, fmt.Errorf("create the loader's pod: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -128,6 +130,7 @@ func TestEveryFormOfArchiveIsRead(t *testing.T) {
 	for name, from := range map[string]string{
 		"folder":  testenv.Files(t, flat...),
 		"gzip":    testenv.File(t, "a.tgz", string(imagetest.Gzip(imagetest.Tar(layout.Files()...)))),
+		"zstd":    testenv.File(t, "a.tar.zst", string(zstd.EncodeTo(nil, imagetest.Tar(layout.Files()...)))),
 		"unnamed": "example.com/app:1=" + save(t, unnamed.Files()...),
 	} {
 		t.Run(name, func(t *testing.T) {
