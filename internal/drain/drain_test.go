@@ -279,6 +279,10 @@ func TestMissingRightsEndTheDrainAtOnceAndOptionalOnesAreNamed(t *testing.T) {
 	s.drain("--as="+s.namespace).Exits(1).Says("drain needs rights that you lack", "patch nodes")
 	s.kubectl("create", "clusterrole", s.namespace, "--verb=get,list,watch,patch", "--resource=nodes,pods")
 	s.kubectl("create", "clusterrolebinding", s.namespace, "--clusterrole="+s.namespace, "--user="+s.namespace)
+	kubetest.Eventually(t, "the binding to be in force", func() error {
+		_, err := s.TryKubectl(t, "", "auth", "can-i", "list", "nodes", "--as="+s.namespace)
+		return err
+	})
 	s.plan(0, "--as="+s.namespace).Says("not judged: anything that depends on budgets")
 	s.drain("--as=" + s.namespace).Exits(1).Says("pods/eviction")
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
@@ -38,7 +40,12 @@ func (c *Client) Discover(ctx context.Context) (*Kinds, error) {
 	k := &Kinds{Served: map[schema.GroupVersionKind]Kind{}, Preferred: map[schema.GroupKind]Kind{}}
 	if partial, ok := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err); ok {
 		for version := range partial.Groups {
-			k.Silent = append(k.Silent, version)
+			// The summary also calls a group stale for a while after its CRD came or went, so ask the group itself.
+			if list, err := c.askGroup(ctx, version); err == nil {
+				lists = append(lists, list)
+			} else if !apierrors.IsNotFound(err) {
+				k.Silent = append(k.Silent, version)
+			}
 		}
 	} else if err != nil {
 		return nil, fmt.Errorf("ask the cluster for its kinds: %w", err)
@@ -67,6 +74,13 @@ func (c *Client) Discover(ctx context.Context) (*Kinds, error) {
 		}
 	}
 	return k, nil
+}
+
+func (c *Client) askGroup(ctx context.Context, version schema.GroupVersion) (*metav1.APIResourceList, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	list := &metav1.APIResourceList{}
+	return list, c.Discovery().RESTClient().Get().AbsPath("/apis", version.Group, version.Version).MaxRetries(0).Do(ctx).Into(list)
 }
 
 // Objects returns the client for a kind in a namespace, which is ignored if the kind has none.

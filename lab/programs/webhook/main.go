@@ -24,7 +24,7 @@ import (
 )
 
 // lateness is the fault that this program exists to have.
-const lateness = 2 * time.Second
+const lateness = 4 * time.Second
 
 func main() {
 	namespace := os.Args[1]
