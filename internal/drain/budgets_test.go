@@ -12,6 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"skerry.dev/skerry/internal/kubetest"
 	"skerry.dev/skerry/internal/testenv"
 )
@@ -179,6 +181,16 @@ func TestSurgeCountsTheReplicasThatStayAndFollowsARollout(t *testing.T) {
 	s.addNode("b")
 	s.behave("first", "goes")
 	run.Exits(0).Says("goes from 2 to 3 replicas")
+}
+
+func TestASurgeShrinksAsItsPodsGoSoThatTheBudgetCanOpen(t *testing.T) {
+	s := newScene(t)
+	s.deployment("web", 2, "", "")
+	s.budget("web", "web", "maxUnavailable: 1", 2)
+	s.addNode("b", func(n *corev1.Node) { n.Status.Allocatable["pods"] = resource.MustParse("2") })
+	s.plan(0, "--surge")
+	s.drain("--surge").Exits(0)
+	testenv.Equal(t, s.kubectl("get", "deployment/web", "-o", "jsonpath={.spec.replicas}"), "2")
 }
 
 func TestOutOfServiceIsRefusedWhileTheKubeletReports(t *testing.T) {

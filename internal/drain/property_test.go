@@ -111,7 +111,7 @@ func TestPropertyThePlansVerdictMatchesTheRuns(t *testing.T) {
 
 		plan := s.drain(append(args, "--dry-run")...)
 		if plan.Wait() == 0 {
-			s.drain(args...).Exits(0)
+			s.drain(append(args, "--timeout=2m")...).Exits(0)
 			return
 		}
 		// That a run never ends can only be seen by giving it far longer than it would need.

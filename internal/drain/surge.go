@@ -80,7 +80,6 @@ type replicasSpec struct {
 }
 
 // setSurge makes extra the number of replicas that a Deployment runs on behalf of a node's drain. Zero ends that surge.
-// An existing surge is never made smaller except by ending it, so a second run carries on where the first was.
 func setSurge(ctx context.Context, client *kube.Client, of metav1.Object, node string, extra int32) (surgeState, error) {
 	deployments := client.AppsV1().Deployments(of.GetNamespace())
 	for {
@@ -122,7 +121,7 @@ func nextSurge(d *appsv1.Deployment, node string, extra int32) (surgeState, *kub
 		return state, &kube.Change[replicasSpec]{Metadata: kube.Metadata{Annotations: map[string]*string{surgeAnnotation: nil}, ManagedFields: handBack(d, state.Owners)}}
 	case extra == 0 && current > 0:
 		delete(state.Nodes, node)
-	case extra > current:
+	case extra != current:
 		state.Nodes[node] = extra
 	default:
 		return state, nil

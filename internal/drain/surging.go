@@ -98,20 +98,28 @@ func (d *nodeDrain) holdForSurge(ctx context.Context, due []*tracked, remaining 
 	return due, nil
 }
 
-// endSpentSurges restores a Deployment once its pods here are terminating and its controller has made up for them.
-// Any sooner, that controller might still count them, and scale down by deleting their replacements.
-func (d *nodeDrain) endSpentSurges(ctx context.Context, leaving []*tracked) error {
+// endSpentSurges gives back a Deployment's extra replica for each pod here that is terminating. One that stayed
+// would raise what the budget needs, perhaps with no room to run. It waits until the controller has made up for
+// the pod: any sooner, that controller might still count it, and scale down by deleting its replacement.
+func (d *nodeDrain) endSpentSurges(ctx context.Context, leaving []*tracked) (err error) {
 	for _, s := range d.surges {
-		here, running := false, false
+		here, running := false, int32(0)
 		for _, t := range leaving {
 			if t.Namespace == s.deployment.Namespace && s.selector.Matches(labels.Set(t.Labels)) {
-				here, running = true, running || t.DeletionTimestamp == nil
+				if here = true; t.DeletionTimestamp == nil {
+					running++
+				}
 			}
 		}
-		if active, _, _ := s.progress(d.cluster, d.name, 0); !running && (s.started && active >= s.state.total() || !here) {
-			if err := d.endSurge(ctx, s); err != nil {
-				return err
-			}
+		active, _, _ := s.progress(d.cluster, d.name, 0)
+		switch madeUp := s.started && active >= s.state.total(); {
+		case !here, madeUp && running == 0:
+			err = d.endSurge(ctx, s)
+		case madeUp && running < s.state.Nodes[d.name]:
+			s.state, err = setSurge(ctx, d.client, s.deployment, d.name, running)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
