@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/drain"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/testenv"
 )
@@ -116,7 +118,10 @@ func TestPropertyThePlansVerdictMatchesTheRuns(t *testing.T) {
 		}
 		// That a run never ends can only be seen by giving it far longer than it would need.
 		plan.Exits(3)
-		s.drain(append(args, "--timeout=6s")...).Exits(1).Says("timed out")
-		testenv.Equal(s.t, len(s.untouched()) > 0, true)
+		// What remains is read from the run: afterwards, ending a surge may take the old pod away.
+		run := s.drain(append(args, "--timeout=6s", "-o", "json")...).Exits(1).Says("timed out")
+		if !slices.ContainsFunc(clitest.JSON[drain.Result](run).Nodes[0].Remaining, func(g drain.Group) bool { return g.Cause == drain.Budget || g.Cause == drain.Surge }) {
+			s.t.Fatalf("the plan said:\n%s\nand the run:\n%s", plan.Output(), run.Output())
+		}
 	})
 }
