@@ -7,12 +7,10 @@ import (
 	"testing"
 
 	admissionv1 "k8s.io/api/admission/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	corev1 "k8s.io/api/core/v1"
-
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry.dev/skerry/internal/kubetest"
 	"skerry.dev/skerry/internal/testenv"

@@ -1,12 +1,11 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"strings"
-
-	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"

@@ -1,11 +1,10 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
-
-	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"

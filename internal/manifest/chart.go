@@ -3,6 +3,7 @@ package manifest
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"fmt"
@@ -20,8 +21,6 @@ import (
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/engine"
 	"k8s.io/client-go/rest"
-
-	"cmp"
 
 	"skerry.dev/skerry/internal/suggest"
 	"skerry.dev/skerry/internal/yamlfile"
