@@ -39,12 +39,13 @@ unit: tools
 
 e2e: lab
 	@if [ "$$(id -u)" = 0 ]; then \
-		$(IN_LAB) -timeout 50m ./e2e; \
+		$(LAB) prepare && $(IN_LAB) -timeout 50m ./e2e; \
 	else \
 		echo "Left out, because they need root: the end-to-end tests in lab/e2e."; [ "$$CI" != true ]; \
 	fi
 
 bench: tools
+	$(LAB) prepare
 	$(IN_LAB) -timeout 60m -run '^$$' -bench . -benchtime 1x ./e2e
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./internal/...
 

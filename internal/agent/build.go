@@ -53,9 +53,17 @@ func (b Build) Program(arch string) (loader.Program, bool) {
 }
 
 // ConnectCommand is what to exec in an agent's pod to speak the protocol.
-func (b Build) ConnectCommand(arch string) []string {
+func (b Build) ConnectCommand(arch string) []string { return b.Command(arch, "agent", "connect") }
+
+// Command is how to run Skerry with some arguments in a pod of this build's image.
+func (b Build) Command(arch string, args ...string) []string {
 	program, _ := b.Program(arch)
-	return append(program.Command("/"), "agent", "connect")
+	return append(program.Command("/"), args...)
+}
+
+// Annotations are those from which BuildOf reads this build.
+func (b Build) Annotations() map[string]string {
+	return map[string]string{buildAnnotation: string(encode(b))}
 }
 
 // Image returns the agent's multi-platform image, tagged by its content.

@@ -43,7 +43,7 @@ func ServiceAccount() *corev1.ServiceAccount {
 // because each node must be given the new image first.
 func (b Build) DaemonSet() *appsv1.DaemonSet {
 	template := b.template(Component)
-	template.Annotations = map[string]string{buildAnnotation: string(encode(b))}
+	template.Annotations = b.Annotations()
 	template.Spec.NodeSelector = map[string]string{NodeLabel: NodeLoaded}
 	template.Spec.PriorityClassName = "system-node-critical"
 	template.Spec.Containers[0].Args = []string{"agent", "run"}

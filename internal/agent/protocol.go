@@ -15,8 +15,6 @@
 package agent
 
 import (
-	"net/http"
-
 	"github.com/opencontainers/go-digest"
 
 	"skerry.dev/skerry/internal/oci"
@@ -30,6 +28,8 @@ type Image struct {
 	Present bool `json:"present,omitempty"`
 	// Found is set if the node had this name before it was delivered.
 	Found bool `json:"found,omitempty"`
+	// System is set on the images of Kubernetes itself, which `up` brought.
+	System bool `json:"system,omitempty"`
 }
 
 // Missing is a blob that a node lacks, from Offset on.
@@ -43,10 +43,4 @@ type Mirror struct {
 	Working bool   `json:"working"`
 	Problem string `json:"problem,omitempty"`
 	Advice  string `json:"advice,omitempty"`
-}
-
-func unencryptedHTTP2() *http.Protocols {
-	var p http.Protocols
-	p.SetUnencryptedHTTP2(true)
-	return &p
 }

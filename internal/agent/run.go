@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -10,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,6 +19,7 @@ import (
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/loader"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/rpc"
 )
 
 // controlSocket is in the container's own file system, where only exec reaches it.
@@ -59,9 +58,9 @@ func Run(ctx context.Context) error {
 	}
 	slog.Info("serving", "containerd", n.runtime.Socket, "hosts", n.runtime.HostsDir, "mirror", pulls.Addr())
 	group, running := errgroup.WithContext(ctx)
-	group.Go(func() error { return serve(running, n.server(), control) })
+	group.Go(func() error { return rpc.Serve(running, rpc.Server(n.handler()), control) })
 	group.Go(func() error {
-		return serve(running, &http.Server{Handler: n.mirror, ReadHeaderTimeout: time.Minute}, pulls)
+		return rpc.Serve(running, &http.Server{Handler: n.mirror, ReadHeaderTimeout: time.Minute}, pulls)
 	})
 	group.Go(func() error {
 		n.store.Keep(running, n.mirror.Doubt)
@@ -82,14 +81,6 @@ func Run(ctx context.Context) error {
 	return group.Wait()
 }
 
-func serve(ctx context.Context, server *http.Server, listener net.Listener) error {
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
-}
-
 // Bootstrap is the process that a loader starts. It serves the protocol on its streams until they close.
 // First it rebuilds its own layer from the files that the loader wrote, so that the layer need not travel twice.
 func Bootstrap(ctx context.Context, layer oci.Descriptor, in io.Reader, out io.Writer) error {
@@ -98,20 +89,22 @@ func Bootstrap(ctx context.Context, layer oci.Descriptor, in io.Reader, out io.W
 		return err
 	}
 	defer n.store.Close()
-	if files, err := loader.Unpacked(loader.Dir); err == nil {
-		if own, err := files.Blob(ctx, layer); err == nil {
-			_ = n.store.Put(ctx, layer, 0, own) // if this fails, the operator's side finds it missing and sends it
-			own.Close()
-		}
+	_ = Seed(ctx, n.store, loader.Dir, layer) // if this fails, the operator's side finds it missing and sends it
+	return rpc.ServeStreams(ctx, n.handler(), in, out)
+}
+
+// Seed stores the agent's layer, which it makes from that layer's files in dir.
+func Seed(ctx context.Context, images *store.Store, dir string, layer oci.Descriptor) error {
+	files, err := loader.Unpacked(dir)
+	if err != nil {
+		return err
 	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	near, far := net.Pipe()
-	go func() {
-		relay(far, in, out)
-		stop()
-	}()
-	return serve(ctx, n.server(), &singleListener{conn: near, closed: make(chan struct{})})
+	own, err := files.Blob(ctx, layer)
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	return images.Put(ctx, layer, 0, own)
 }
 
 // Connect joins its streams to the agent that runs in the same container.
@@ -121,7 +114,7 @@ func Connect(ctx context.Context, in io.Reader, out io.Writer) error {
 	for backoff := (kube.Backoff{Max: 200 * time.Millisecond}); ; { // the agent may be just starting
 		conn, err := new(net.Dialer).DialContext(ctx, "unix", controlSocket)
 		if err == nil {
-			relay(conn, in, out)
+			rpc.Relay(conn, in, out)
 			return nil
 		}
 		if backoff.Wait(ctx, nil) != nil {
@@ -129,36 +122,3 @@ func Connect(ctx context.Context, in io.Reader, out io.Writer) error {
 		}
 	}
 }
-
-// relay returns when either side has closed.
-func relay(conn net.Conn, in io.Reader, out io.Writer) {
-	go func() {
-		_, _ = io.Copy(conn, in)
-		conn.Close()
-	}()
-	_, _ = io.Copy(out, conn)
-}
-
-// singleListener hands out one connection.
-type singleListener struct {
-	conn     net.Conn
-	accepted bool
-	closed   chan struct{}
-	once     sync.Once
-}
-
-func (l *singleListener) Accept() (net.Conn, error) {
-	if !l.accepted {
-		l.accepted = true
-		return l.conn, nil
-	}
-	<-l.closed
-	return nil, net.ErrClosed
-}
-
-func (l *singleListener) Close() error {
-	l.once.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *singleListener) Addr() net.Addr { return l.conn.LocalAddr() }

@@ -2,13 +2,11 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
-	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -16,6 +14,7 @@ import (
 	"skerry.dev/skerry/internal/agent/mirror"
 	"skerry.dev/skerry/internal/agent/store"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/rpc"
 )
 
 // node answers the protocol for one node.
@@ -26,53 +25,26 @@ type node struct {
 	mirror  *mirror.Mirror // nil in a loader pod
 }
 
-func (n *node) server() *http.Server {
+// Receive adds the requests that deliver images to a mux. `up` serves them over ssh, before a node has an agent.
+func Receive(mux *http.ServeMux, images *store.Store) { (&node{store: images}).receive(mux) }
+
+func (n *node) receive(mux *http.ServeMux) {
+	mux.Handle("GET /v1/images", rpc.Answer(n.images))
+	mux.Handle("POST /v1/have", rpc.Answer(n.have))
+	mux.Handle("PUT /v1/blobs/{digest}", rpc.Handler(n.put))
+	mux.Handle("GET /v1/blobs/{digest}", rpc.Handler(n.get))
+	mux.Handle("POST /v1/commit", rpc.Do(n.commit))
+}
+
+func (n *node) handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /v1/images", answer(n.images))
-	mux.Handle("POST /v1/have", answer(n.have))
-	mux.Handle("PUT /v1/blobs/{digest}", handler(n.put))
-	mux.Handle("GET /v1/blobs/{digest}", handler(n.get))
-	mux.Handle("POST /v1/commit", answer(n.commit))
-	mux.Handle("POST /v1/mirror", answer(n.checkMirror))
-	mux.Handle("POST /v1/remove", answer(n.remove))
-	const window = 4<<20 - 1
-	return &http.Server{
-		Handler:           mux,
-		Protocols:         unencryptedHTTP2(),
-		ReadHeaderTimeout: time.Minute,
-		HTTP2: &http.HTTP2Config{
-			MaxReceiveBufferPerConnection: window, MaxReceiveBufferPerStream: window,
-			// An operator who vanished must not keep a blob's lock.
-			SendPingTimeout: 15 * time.Second, PingTimeout: 45 * time.Second,
-		},
-	}
+	n.receive(mux)
+	mux.Handle("POST /v1/mirror", rpc.Answer(n.checkMirror))
+	mux.Handle("POST /v1/remove", rpc.Do(n.remove))
+	return mux
 }
 
-type handler func(http.ResponseWriter, *http.Request) error
-
-func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := h(w, r); errors.Is(err, oci.ErrAbsent) {
-		http.Error(w, err.Error(), http.StatusGone) // 404 is left to mean a request that this version lacks
-	} else if err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-	}
-}
-
-func answer[In, Out any](f func(context.Context, In) (Out, error)) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		var in In
-		if err := json.NewDecoder(io.LimitReader(r.Body, oci.MaxDocument)).Decode(&in); err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		out, err := f(r.Context(), in)
-		if err != nil {
-			return err
-		}
-		return json.NewEncoder(w).Encode(out)
-	}
-}
-
-func (n *node) images(ctx context.Context, _ none) ([]Image, error) {
+func (n *node) images(ctx context.Context, _ rpc.None) ([]Image, error) {
 	held, err := n.store.Held(ctx)
 	if err != nil {
 		return nil, err
@@ -80,7 +52,7 @@ func (n *node) images(ctx context.Context, _ none) ([]Image, error) {
 	records, err := n.store.Records(ctx)
 	images := make([]Image, len(held))
 	for i, h := range held {
-		images[i] = Image{Name: h.Name, Target: h.Target, Present: records[h.Name] == h.Target.Digest, Found: h.Found != ""}
+		images[i] = Image{Name: h.Name, Target: h.Target, Present: records[h.Name] == h.Target.Digest, Found: h.Found != "", System: h.System}
 	}
 	return images, err
 }
@@ -119,11 +91,11 @@ func (n *node) get(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (n *node) commit(ctx context.Context, image Image) (none, error) {
-	return none{}, n.store.Commit(ctx, image.Name, image.Target)
+func (n *node) commit(ctx context.Context, image Image) error {
+	return n.store.Commit(ctx, image.Name, image.Target, image.System)
 }
 
-func (n *node) checkMirror(ctx context.Context, _ none) (Mirror, error) {
+func (n *node) checkMirror(ctx context.Context, _ rpc.None) (Mirror, error) {
 	if n.mirror == nil {
 		return Mirror{}, errors.New("a loader pod is no mirror")
 	}
@@ -136,12 +108,12 @@ func (n *node) checkMirror(ctx context.Context, _ none) (Mirror, error) {
 	return Mirror{Working: true}, nil
 }
 
-func (n *node) remove(ctx context.Context, _ none) (none, error) {
+func (n *node) remove(ctx context.Context, _ rpc.None) error {
 	if err := n.store.RemoveAll(ctx); err != nil {
-		return none{}, err
+		return err
 	}
 	if n.mirror != nil {
-		return none{}, n.mirror.Withdraw()
+		return n.mirror.Withdraw()
 	}
-	return none{}, n.hosts.RemoveAll()
+	return n.hosts.RemoveAll()
 }

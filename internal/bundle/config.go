@@ -17,16 +17,17 @@ const Unnamed = "unnamed"
 
 // Config is skerry.yaml.
 type Config struct {
-	APIVersion string        `json:"apiVersion"`
-	Kind       string        `json:"kind"`
-	Name       string        `json:"name"`
-	Version    string        `json:"version"`
-	Manifests  []string      `json:"manifests"`
-	Charts     []ChartConfig `json:"charts"`
-	Images     []string      `json:"images"`
-	SkipImages []string      `json:"skipImages"`
-	Archives   []string      `json:"archives"`
-	Platforms  []string      `json:"platforms"`
+	APIVersion string            `json:"apiVersion"`
+	Kind       string            `json:"kind"`
+	Name       string            `json:"name"`
+	Version    string            `json:"version"`
+	Manifests  []string          `json:"manifests"`
+	Charts     []ChartConfig     `json:"charts"`
+	Images     []string          `json:"images"`
+	SkipImages []string          `json:"skipImages"`
+	Archives   []string          `json:"archives"`
+	Platforms  []string          `json:"platforms"`
+	Kubernetes *KubernetesConfig `json:"kubernetes"`
 
 	// Dir is the folder that the paths are relative to.
 	Dir string `json:"-"`
@@ -41,47 +42,16 @@ type ChartConfig struct {
 }
 
 // Resolve returns a path of the file as seen from the working folder. Backslashes count as separators.
-func (c Config) Resolve(path string) string {
-	path = filepath.FromSlash(strings.ReplaceAll(path, `\`, "/"))
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(c.Dir, path)
-}
+func (c Config) Resolve(path string) string { return yamlfile.Resolve(c.Dir, path) }
 
 // ReadConfig reads skerry.yaml. Documents of the kind Cluster may share the file.
 func ReadConfig(path string) (Config, error) {
 	config := Config{Dir: filepath.Dir(path)}
-	data, err := yamlfile.Read(path)
-	if err != nil {
+	doc, found, err := yamlfile.ReadOwn(path, "Bundle", "Cluster", &config)
+	if err != nil || !found {
 		return config, err
 	}
-	docs, err := yamlfile.Parse(path, data, yamlfile.Options{})
-	if err != nil {
-		return config, err
-	}
-	found := false
-	for _, doc := range docs {
-		kind, version := doc.Field("kind"), doc.Field("apiVersion")
-		switch {
-		case kind.Text() == "Cluster" && len(docs) > 1:
-			continue
-		case !kind.IsNull() && kind.Text() != "Bundle":
-			return config, kind.Position().Errorf("kind is %q, not Bundle\npass manifests with -f", kind.Text())
-		case !version.IsNull() && version.Text() != "skerry.dev/v1":
-			return config, version.Position().Errorf("apiVersion is %q, and this skerry reads skerry.dev/v1", version.Text())
-		case found:
-			return config, doc.Position().Errorf("this is a second Bundle\ngive each its own file")
-		}
-		found = true
-		if err := doc.Decode(&config); err != nil {
-			return config, err
-		}
-		if err := config.check(doc); err != nil {
-			return config, err
-		}
-	}
-	return config, nil
+	return config, config.check(doc)
 }
 
 func (c Config) check(doc yamlfile.Node) error {
@@ -104,6 +74,9 @@ func (c Config) check(doc yamlfile.Node) error {
 				report(item, err)
 			}
 		}
+	}
+	if c.Kubernetes != nil {
+		c.Kubernetes.check(doc.Field("kubernetes"), report)
 	}
 	charts, _ := doc.Field("charts").Items()
 	for i, chart := range c.Charts {

@@ -25,20 +25,22 @@ const (
 	MediaTypeManifest = "application/yaml"
 	MediaTypeChart    = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 	MediaTypeValues   = "application/json"
+	MediaTypeFile     = "application/octet-stream"
 )
 
 // Root is the first file of a bundle. It lists every blob by digest, so a signature of it covers them all.
 type Root struct {
-	Format    int              `json:"format"`
-	PackedBy  string           `json:"packedBy"` // the version of Skerry, which can read this format
-	Name      string           `json:"name,omitempty"`
-	Version   string           `json:"version,omitempty"`
-	Images    []Image          `json:"images"`
-	Skipped   []string         `json:"skippedImages,omitempty"` // named by the manifests, and left out on purpose
-	Manifests []File           `json:"manifests"`
-	Charts    []Chart          `json:"charts,omitempty"`
-	Agents    []Agent          `json:"agents,omitempty"`
-	Blobs     []oci.Descriptor `json:"blobs"`
+	Format     int              `json:"format"`
+	PackedBy   string           `json:"packedBy"` // the version of Skerry, which can read this format
+	Name       string           `json:"name,omitempty"`
+	Version    string           `json:"version,omitempty"`
+	Images     []Image          `json:"images"`
+	Skipped    []string         `json:"skippedImages,omitempty"` // named by the manifests, and left out on purpose
+	Manifests  []File           `json:"manifests"`
+	Charts     []Chart          `json:"charts,omitempty"`
+	Agents     []Agent          `json:"agents,omitempty"`
+	Kubernetes *Kubernetes      `json:"kubernetes,omitempty"`
+	Blobs      []oci.Descriptor `json:"blobs"`
 }
 
 // Image is a name and the manifest or index that it stands for, with the digest that its source gave it.

@@ -18,6 +18,7 @@ import (
 
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/safefile"
 )
 
 // Builder collects a bundle's contents. It reads no blob until Write.
@@ -93,19 +94,7 @@ func CheckTarget(path string) error {
 // Write saves the bundle. The file takes its name only when it is complete and on disk.
 // The same contents give the same bytes.
 func (b *Builder) Write(ctx context.Context, path string, events event.Sink) error {
-	partial := path + ".partial"
-	f, err := os.Create(partial)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(partial)
-	if err = b.write(ctx, f, path, events); err == nil {
-		err = f.Sync()
-	}
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(partial, path)
+	return safefile.Create(path, 0o644, func(w *os.File) error { return b.write(ctx, w, path, events) })
 }
 
 func (b *Builder) write(ctx context.Context, out io.Writer, subject string, events event.Sink) error {

@@ -100,7 +100,8 @@ func (a *app) rootCommand(program string) *cobra.Command {
 	root.AddCommand(
 		a.packCommand(), a.inspectCommand(), a.deployCommand(), a.injectCommand(), a.applyCommand(), a.diffCommand(),
 		a.historyCommand(), a.rollbackCommand(), a.removeCommand(), a.statusCommand(), a.uninstallCommand(),
-		a.drainCommand(), a.uncordonCommand(), a.versionCommand(), a.agentCommand(),
+		a.upCommand(), a.resetCommand(), a.backupCommand(), a.restoreCommand(), a.hostCommand(),
+		a.guardCommand(), a.drainCommand(), a.uncordonCommand(), a.versionCommand(), a.agentCommand(),
 	)
 	return root
 }

@@ -51,8 +51,8 @@ func TestUsageErrorsPointToTheHelp(t *testing.T) {
 
 // A package may import only those after it.
 var layers = []string{
-	"cli", "progress", "deploy", "pack", "inject", "apply", "drain", "guard", "agent", "loader", "source", "bundle", "manifest",
-	"placement", "evict", "oci", "yamlfile", "kube", "event", "suggest", "version",
+	"cli", "progress", "cluster", "deploy", "protect", "pack", "inject", "apply", "drain", "machine", "guard", "agent", "rpc", "loader", "source", "bundle", "manifest",
+	"placement", "evict", "oci", "pki", "safefile", "yamlfile", "kube", "event", "suggest", "version",
 }
 
 func TestImportsPointDown(t *testing.T) {

@@ -87,12 +87,14 @@ func (a *app) deployCommand() *cobra.Command {
 }
 
 func (a *app) finishDeploy(result deploy.Result, err error, dryRun bool) error {
-	return finish(a, result, err, func(w io.Writer) {
-		r := result.Record
-		state := "is " + string(r.Status)
-		if dryRun {
-			state = "would be deployed"
-		}
-		fmt.Fprintf(w, "%s %s as revision %d\n", progress.Printable(strings.TrimSpace(r.Name+" "+r.Version)), state, r.Revision)
-	})
+	return finish(a, result, err, func(w io.Writer) { printDeployed(w, result, dryRun) })
+}
+
+func printDeployed(w io.Writer, result deploy.Result, dryRun bool) {
+	r := result.Record
+	state := "is " + string(r.Status)
+	if dryRun {
+		state = "would be deployed"
+	}
+	fmt.Fprintf(w, "%s %s as revision %d\n", progress.Printable(strings.TrimSpace(r.Name+" "+r.Version)), state, r.Revision)
 }

@@ -37,6 +37,10 @@ func (o *injectFlags) addStarting(f *pflag.FlagSet) {
 	f.StringVar(&o.Donor, "donor-image", "", "the `image` on the nodes to start the loader in [$SKERRY_DONOR_IMAGE]")
 	f.DurationVar(&o.StartTimeout, "start-timeout", inject.DefaultStartTimeout, "how long a pod may take to start on a node [$SKERRY_START_TIMEOUT]")
 	f.StringVar(&o.Socket, "containerd-socket", "", "the `path` of containerd's socket on the nodes, if it is not found [$SKERRY_CONTAINERD_SOCKET]")
+	o.addAgent(f)
+}
+
+func (o *injectFlags) addAgent(f *pflag.FlagSet) {
 	f.StringArrayVar(&o.agents, "agent", nil, "a Linux build of skerry, as a `file`, to run on the nodes")
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
@@ -40,7 +41,14 @@ func (a *app) inspectCommand() *cobra.Command {
 func printContents(w io.Writer, root bundle.Root) {
 	fmt.Fprintln(w, progress.Printable(strings.TrimSpace(cmp.Or(root.Name, "(no name)")+" "+root.Version)))
 	var rows [][]string
-	for _, image := range root.Images {
+	images := root.Images
+	if k := root.Kubernetes; k != nil {
+		images = slices.Concat(images, k.Images)
+		for _, file := range k.Files {
+			rows = append(rows, []string{"host file", file.Path, strings.TrimSpace(size(file.Blob.Size) + " " + file.Arch + file.Extra)})
+		}
+	}
+	for _, image := range images {
 		short := image.Target.Digest.String()
 		rows = append(rows, []string{"image", image.Name, short[:min(len(short), 19)] + " " + strings.Join(image.Platforms, ",")})
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"sigs.k8s.io/yaml"
 
+	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/progress"
 )
 
@@ -76,4 +77,28 @@ func dryRunMark(dryRun bool) string {
 		return " (dry run)"
 	}
 	return ""
+}
+
+// remarks are the lines beneath a table of nodes. A text that several nodes share is printed once.
+type remarks struct {
+	texts []string
+	nodes map[string][]string
+}
+
+func (r *remarks) add(node string, texts ...string) {
+	if r.nodes == nil {
+		r.nodes = map[string][]string{}
+	}
+	for _, text := range texts {
+		if text != "" && r.nodes[text] == nil {
+			r.texts = append(r.texts, text)
+		}
+		r.nodes[text] = append(r.nodes[text], node)
+	}
+}
+
+func (r *remarks) print(w io.Writer) {
+	for _, text := range r.texts {
+		fmt.Fprintln(w, progress.Printable(progress.Hang(event.Few(r.nodes[text])+": ", text)))
+	}
 }

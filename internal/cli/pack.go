@@ -101,5 +101,8 @@ func summary(root bundle.Root) string {
 	if len(root.Charts) > 0 {
 		text += ", " + event.Count(len(root.Charts), "chart")
 	}
+	if root.Kubernetes != nil {
+		text = "Kubernetes " + root.Kubernetes.Version + ", " + text
+	}
 	return text + ", " + size(oci.TotalSize(root.Blobs))
 }

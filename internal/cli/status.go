@@ -6,17 +6,22 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/inject"
-	"skerry.dev/skerry/internal/progress"
 )
 
+// expiryWarning is long, since a site may be visited only a few times in a year.
+const expiryWarning = 120 * 24 * time.Hour
+
 type status struct {
-	Nodes        []inject.NodeStatus `json:"nodes"`
-	Applications []deploy.Record     `json:"applications"`
+	Nodes           []inject.NodeStatus `json:"nodes"`
+	Applications    []deploy.Record     `json:"applications"`
+	CertificatesEnd time.Time           `json:"certificatesEnd,omitzero"`
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -33,6 +38,13 @@ func (a *app) statusCommand() *cobra.Command {
 			if s.Nodes, err = inject.Status(ctx, client, a.events()); err == nil {
 				s.Applications, err = deploy.Latest(ctx, client)
 			}
+			if err == nil {
+				s.CertificatesEnd, err = client.Expiry(ctx)
+			}
+			if left := time.Until(s.CertificatesEnd); !s.CertificatesEnd.IsZero() && left < expiryWarning {
+				a.events().Warnf("the cluster's certificates end on %s, in %s, and it then stops\nrenew them with `skerry up`, or with the tool that built it",
+					s.CertificatesEnd.Format(time.DateOnly), event.Count(int(left.Hours()/24), "day"))
+			}
 			return finish(a, s, err, s.print)
 		}),
 	}
@@ -40,7 +52,7 @@ func (a *app) statusCommand() *cobra.Command {
 
 func (s status) print(w io.Writer) {
 	var rows [][]string
-	var problems []string
+	var problems remarks
 	for _, node := range s.Nodes {
 		row := []string{node.Name, node.Agent, "-", "-"}
 		if node.Mirror != nil {
@@ -49,14 +61,11 @@ func (s status) print(w io.Writer) {
 				row[3], node.Problem = "not used", cmp.Or(node.Problem, "containerd does not pull through the agent\n"+node.Mirror.Advice)
 			}
 		}
-		if rows = append(rows, row); node.Problem != "" {
-			problems = append(problems, progress.Hang(node.Name+": ", node.Problem))
-		}
+		rows = append(rows, row)
+		problems.add(node.Name, node.Problem)
 	}
 	table(w, "NODE\tAGENT\tIMAGES\tMIRROR", rows)
-	for _, problem := range problems {
-		fmt.Fprintln(w, progress.Printable(problem))
-	}
+	problems.print(w)
 	rows = nil
 	for _, r := range s.Applications {
 		rows = append(rows, []string{r.Name, cmp.Or(r.Version, "-"), strconv.Itoa(r.Revision), string(r.Status), when(r.When)})

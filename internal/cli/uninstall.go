@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/protect"
 )
 
 func (a *app) uninstallCommand() *cobra.Command {
@@ -29,7 +30,10 @@ func (a *app) uninstallCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		result, err := inject.Uninstall(ctx, client, force, options)
+		result, err := inject.Uninstall(ctx, client, force, options, func() error {
+			_, err := protect.Uninstall(ctx, client, options.DryRun, options.Events)
+			return err
+		})
 		return finish(a, result, err, func(w io.Writer) {
 			for _, node := range result.Nodes {
 				if node.State == inject.Done || node.State == inject.Planned {

@@ -7,9 +7,13 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/opencontainers/go-digest"
 
 	"skerry.dev/skerry/internal/cli"
 	"skerry.dev/skerry/internal/kube"
@@ -173,4 +177,29 @@ func JSON[T any](c *Command) (value T) {
 		c.t.Fatalf("%v in:\n%s", err, c.Output())
 	}
 	return value
+}
+
+// Until waits until standard output satisfies done, and reports whether it did before the command ended.
+func (c *Command) Until(done func(stdout string) bool) (satisfied bool) {
+	_ = c.changes.Until(context.Background(), func() (bool, error) {
+		running := c.Running()
+		satisfied = done(c.Stdout())
+		return satisfied || !running, nil
+	})
+	return satisfied
+}
+
+// Build returns the real program, built as `make build` does. It is kept in the lab's cache, where Go links it again only after a change.
+func Build(t testing.TB) string {
+	t.Helper()
+	testenv.Slow(t)
+	_, file, _, _ := runtime.Caller(0)
+	root := filepath.Join(file, "..", "..", "..")
+	program := filepath.Join(testenv.CacheDir(), "builds", digest.FromString(root).Encoded()[:8], "skerry")
+	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", program, "./cmd/skerry")
+	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return program
 }

@@ -36,3 +36,11 @@ func (m *Meter) Add(n int64) {
 
 // Close ends the transfer.
 func (m *Meter) Close() { m.sink.Idle(m.subject) }
+
+// Counter is a writer that only reports how much was written.
+type Counter func(int64)
+
+func (c Counter) Write(p []byte) (int, error) {
+	c(int64(len(p)))
+	return len(p), nil
+}

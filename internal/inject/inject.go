@@ -34,9 +34,13 @@ const (
 type Options struct {
 	NodeSelector labels.Selector
 	Programs     []loader.Program // agents to prefer over the cluster's and this installation's; the first of an architecture wins
-	Donor        string
-	Entry        string
-	Socket       string // containerd's, on the nodes
+	// PreferOwn replaces the cluster's agent by this installation's, unless the cluster's is newer.
+	PreferOwn bool
+	Donor     string
+	Entry     string
+	Socket    string // containerd's, on the nodes
+	// Preloaded names the agent's image that each node was given by other means. Such a node needs no loader.
+	Preloaded    map[string]string
 	StartTimeout time.Duration
 	DryRun       bool
 	Events       event.Sink
@@ -71,6 +75,8 @@ type NodeResult struct {
 type Result struct {
 	Entry string       `json:"entryNode,omitempty"`
 	Nodes []NodeResult `json:"nodes"`
+	// Agent is the build whose image the nodes now have.
+	Agent agent.Build `json:"-"`
 }
 
 // planned returns the result of a dry run.
@@ -115,6 +121,7 @@ func Run(ctx context.Context, client *kube.Client, images []oci.Image, options O
 	if err := s.chooseBuild(p.nodes); err != nil {
 		return result, err
 	}
+	result.Agent = s.build
 	entry, err := s.awaitEntry(ctx, p.nodes)
 	if err != nil {
 		return result, err

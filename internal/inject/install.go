@@ -20,8 +20,6 @@ import (
 	"skerry.dev/skerry/internal/version"
 )
 
-const podSecurityLabel = "pod-security.kubernetes.io/enforce"
-
 // chooseBuild picks a program for each architecture: the one given, else the one that runs in the cluster
 // unless this Skerry is newer, else this installation's own.
 func (s *session) chooseBuild(nodes []*corev1.Node) error {
@@ -30,13 +28,14 @@ func (s *session) chooseBuild(nodes []*corev1.Node) error {
 		current, _ = agent.BuildOf(s.installed.Spec.Template.Annotations) // a damaged one is replaced
 	}
 	s.build = agent.Build{Version: current.Version, Socket: cmp.Or(s.Socket, current.Socket)}
+	replaces := version.Older(current.Version, version.String()) || s.PreferOwn && !version.Older(version.String(), current.Version)
 	given := agent.Build{Programs: s.Programs}
 	for _, a := range loader.Architectures {
 		needy := slices.IndexFunc(nodes, func(n *corev1.Node) bool { return arch(n) == a })
 		installed, isInstalled := current.Program(a)
 		installed.Store = s.peers
 		program, ok := given.Program(a)
-		if !ok && needy >= 0 && (!isInstalled || !s.runsSomewhere(installed) || version.Older(current.Version, version.String())) {
+		if !ok && needy >= 0 && (!isInstalled || !s.runsSomewhere(installed) || replaces) {
 			var err error
 			if program, ok, err = loader.Local(a); err != nil {
 				return err
@@ -77,8 +76,8 @@ func (s *session) prepare(ctx context.Context, node *corev1.Node) error {
 		return err
 	}
 	core := s.client.CoreV1()
-	if namespace.Labels[podSecurityLabel] == "" { // a level that someone chose is not ours to lower
-		if err := kube.Label(ctx, core.Namespaces(), kube.Namespace, podSecurityLabel, new("privileged")); err != nil {
+	if namespace.Labels[kube.PodSecurityLabel] == "" { // a level that someone chose is not ours to lower
+		if err := kube.Label(ctx, core.Namespaces(), kube.Namespace, kube.PodSecurityLabel, new("privileged")); err != nil {
 			return notAdmitted(err)
 		}
 	}
@@ -109,7 +108,7 @@ func notAdmitted(err error) error {
 	}
 	return fmt.Errorf("the cluster does not admit the agent's pod: %w\n"+
 		"it must be privileged, on the host's network, and mount a host path; exempt the namespace %s from that policy\n"+
-		"for Pod Security: kubectl label --overwrite namespace %[2]s %s=privileged", err, kube.Namespace, podSecurityLabel)
+		"for Pod Security: kubectl label --overwrite namespace %[2]s %s=privileged", err, kube.Namespace, kube.PodSecurityLabel)
 }
 
 func checkUnchanged(sent, admitted *corev1.Pod) error {

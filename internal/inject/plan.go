@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"skerry.dev/skerry/internal/agent"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/oci"
 	"skerry.dev/skerry/internal/suggest"
@@ -18,12 +19,12 @@ import (
 // plan says which nodes get which parts of the images.
 type plan struct {
 	nodes   []*corev1.Node
-	parcels map[string][]parcel // by architecture
+	parcels map[string][]agent.Parcel // by architecture
 	skipped []NodeResult
 }
 
 func (s *session) plan(ctx context.Context, images []oci.Image) (plan, error) {
-	p := plan{parcels: map[string][]parcel{}, skipped: []NodeResult{}}
+	p := plan{parcels: map[string][]agent.Parcel{}, skipped: []NodeResult{}}
 	nodes := slices.DeleteFunc(s.sortedNodes(), func(n *corev1.Node) bool {
 		return s.NodeSelector != nil && !s.NodeSelector.Matches(labels.Set(n.Labels))
 	})
@@ -51,7 +52,7 @@ func (s *session) plan(ctx context.Context, images []oci.Image) (plan, error) {
 				case err != nil:
 					return p, fmt.Errorf("%s: %w", image.Name, err)
 				default:
-					p.parcels[a] = append(p.parcels[a], parcel{image, variant})
+					p.parcels[a] = append(p.parcels[a], agent.Parcel{Image: image, Variant: variant})
 				}
 			}
 		}

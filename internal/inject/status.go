@@ -82,7 +82,7 @@ func (s *session) survey(ctx context.Context, nodes []*corev1.Node, withMirror b
 		status := found[r.Name]
 		status.Name, status.Problem = r.Name, r.Reason
 		status.Agent = cmp.Or(map[State]string{Down: "down", Failed: "failing"}[r.State], status.Agent, "absent")
-		status.Images = slices.DeleteFunc(append([]agent.Image{}, status.Images...), func(image agent.Image) bool { return agent.IsOwnImage(image.Name) })
+		status.Images = slices.DeleteFunc(append([]agent.Image{}, status.Images...), func(image agent.Image) bool { return agent.IsOwnImage(image.Name) || image.System })
 		statuses[i] = status
 	}
 	return statuses

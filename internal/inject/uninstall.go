@@ -18,7 +18,8 @@ import (
 
 // Uninstall takes the images and mirror settings off the nodes, then removes Skerry's namespace with its records.
 // Unless forced, it refuses while a pod uses a delivered image, or while a node cannot be cleaned.
-func Uninstall(ctx context.Context, client *kube.Client, force bool, options Options) (Result, error) {
+// first runs once it is certain to go on, and removes what else runs from the agent's image.
+func Uninstall(ctx context.Context, client *kube.Client, force bool, options Options, first func() error) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	err := client.Require(ctx, "uninstall", append([]kube.Right{{Verbs: "list watch delete", Resource: "namespaces"}}, rights...)...)
@@ -44,6 +45,9 @@ func Uninstall(ctx context.Context, client *kube.Client, force bool, options Opt
 		if err != nil && !force {
 			return Result{}, fmt.Errorf("a node without an agent must be cleaned through the loader: %w\nor leave it as it is with --force", err)
 		}
+	}
+	if err := first(); err != nil {
+		return Result{}, err
 	}
 	result := Result{Nodes: s.eachNode(ctx, nodes, func(ctx context.Context, v *visit) error { return v.clean(ctx) })}
 	left := slices.DeleteFunc(slices.Clone(result.Nodes), func(n NodeResult) bool { return n.State == Done })

@@ -11,13 +11,11 @@ import (
 	"skerry.dev/skerry/internal/agent"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/rpc"
 )
 
-const (
-	parallelBlobs = 3
-	// maxFruitless is how many streams in a row may break without moving a byte.
-	maxFruitless = 5
-)
+// maxFruitless is how many streams in a row may break without moving a byte.
+const maxFruitless = 5
 
 var errDown = errors.New(downReason)
 
@@ -28,12 +26,6 @@ type visit struct {
 	result NodeResult
 
 	blobs, bytes, agentBytes atomic.Int64
-}
-
-// parcel is an image, and the part of it that one architecture needs.
-type parcel struct {
-	oci.Image
-	variant oci.Variant
 }
 
 // run calls work with a context that ends if the node goes down, and records the outcome.
@@ -77,10 +69,14 @@ func (v *visit) ensureAgent(ctx context.Context, turn func(context.Context)) err
 	if err != nil {
 		return err
 	}
-	bring := func(client *agent.Client) error { return v.deliver(ctx, client, []parcel{{image, variant}}, true) }
-	if pod != nil {
+	bring := func(client *agent.Client) error {
+		return v.deliver(ctx, client, []agent.Parcel{{Image: image, Variant: variant}}, true)
+	}
+	switch {
+	case v.Preloaded[v.node.Name] == image.Name:
+	case pod != nil:
 		err = v.withAgent(ctx, bring)
-	} else {
+	default:
 		err = v.withLoader(ctx, turn, bring)
 	}
 	if err != nil {
@@ -134,7 +130,7 @@ func (v *visit) withAgent(ctx context.Context, use func(*agent.Client) error) er
 		if v.bytes.Load() > before {
 			fruitless = 0
 		}
-		if _, broke := errors.AsType[*agent.LinkError](err); !broke || ctx.Err() != nil || fruitless == maxFruitless {
+		if _, broke := errors.AsType[*rpc.LinkError](err); !broke || ctx.Err() != nil || fruitless == maxFruitless {
 			return err
 		}
 		v.Events.Notef(v.node.Name, "the stream broke, resuming: %v", err)

@@ -18,7 +18,7 @@ func unreachable(host string, err error) error {
 	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
 		return fmt.Errorf("the cluster at %s does not accept your credentials: %w\nthey may have expired; check --kubeconfig and --context", host, err)
 	case untrusted(err):
-		return fmt.Errorf("the cluster at %s cannot be trusted: %w\ncheck this machine's clock, and that the kubeconfig is this cluster's", host, err)
+		return fmt.Errorf("the cluster at %s cannot be trusted: %w\ncheck this machine's clock, and that the kubeconfig is this cluster's; `skerry up` renews expired certificates", host, err)
 	case errors.Is(err, context.DeadlineExceeded):
 		err = errors.New("timed out")
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/user"
 	"sync"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/klog/v2"
 )
 
@@ -44,6 +46,8 @@ type Client struct {
 	Metadata metadata.Interface
 	Config   *rest.Config
 	Version  string
+
+	http *http.Client
 }
 
 // Connect checks that the cluster answers. The client has no rate limit of its own:
@@ -57,7 +61,7 @@ func Connect(ctx context.Context, config *rest.Config) (*Client, error) {
 	}
 	typed := rest.CopyConfig(config)
 	typed.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	c := &Client{Config: config}
+	c := &Client{Config: config, http: httpClient}
 	var errs [3]error
 	c.Interface, errs[0] = kubernetes.NewForConfigAndClient(typed, httpClient)
 	c.Dynamic, errs[1] = dynamic.NewForConfigAndClient(config, httpClient)
@@ -83,8 +87,8 @@ func Connect(ctx context.Context, config *rest.Config) (*Client, error) {
 	return c, nil
 }
 
-// Who names the operator: the cluster's name for them, and where they sit.
-func (c *Client) Who(ctx context.Context) string {
+// Operator is the user and the machine that run this program.
+func Operator() string {
 	local := "unknown"
 	if u, err := user.Current(); err == nil {
 		local = u.Username
@@ -92,11 +96,34 @@ func (c *Client) Who(ctx context.Context) string {
 	if host, err := os.Hostname(); err == nil {
 		local += "@" + host
 	}
+	return local
+}
+
+// Who names the operator: the cluster's name for them, and where they sit.
+func (c *Client) Who(ctx context.Context) string {
+	local := Operator()
 	review, err := c.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
 		return local
 	}
 	return fmt.Sprintf("%s (%s)", review.Status.UserInfo.Username, local)
+}
+
+// Expiry returns when the API server's certificate ends. The other certificates of a kubeadm cluster end with it. It is zero without TLS.
+func (c *Client) Expiry(ctx context.Context) (time.Time, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.Discovery().RESTClient().Get().AbsPath("/version").URL().String(), nil)
+	if err != nil {
+		return time.Time{}, err
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer response.Body.Close()
+	if response.TLS == nil {
+		return time.Time{}, nil
+	}
+	return response.TLS.PeerCertificates[0].NotAfter, nil
 }
 
 type muteKey struct{}
@@ -119,5 +146,15 @@ func (w *Warnings) HandleWarningHeaderWithContext(ctx context.Context, _ int, _,
 	}
 	if _, seen := w.seen.LoadOrStore(text, true); !seen {
 		w.Report(text)
+	}
+}
+
+// Kubeconfig returns one with a single cluster, user and context, all of one name.
+func Kubeconfig(name string, cluster clientcmdapi.Cluster, credentials clientcmdapi.AuthInfo) clientcmdapi.Config {
+	return clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: &cluster},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: &credentials},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
 	}
 }

@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -14,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// EditNode changes a node's annotations, taints and cordon. The taints are one list, so the patch is sent under
+// EditNode changes a node's labels, annotations, taints and cordon. The taints are one list, so the patch is sent under
 // the node's resourceVersion, and edit is called again if someone else was faster. With no change, nothing is written.
 func (c *Client) EditNode(ctx context.Context, name string, edit func(*corev1.Node) error) (*corev1.Node, error) {
 	type spec struct {
@@ -34,13 +33,9 @@ func (c *Client) EditNode(ctx context.Context, name string, edit func(*corev1.No
 		if err := edit(after); err != nil || equality.Semantic.DeepEqual(before, after) {
 			return before, err
 		}
-		change := Change[spec]{Spec: &spec{}, Metadata: Metadata{ResourceVersion: before.ResourceVersion, Annotations: map[string]*string{}}}
-		for key := range maps.Keys(before.Annotations) {
-			change.Metadata.Annotations[key] = nil
-		}
-		for key, value := range after.Annotations {
-			change.Metadata.Annotations[key] = &value
-		}
+		change := Change[spec]{Spec: &spec{}, Metadata: Metadata{
+			ResourceVersion: before.ResourceVersion, Annotations: changedKeys(before.Annotations, after.Annotations), Labels: changedKeys(before.Labels, after.Labels),
+		}}
 		if after.Spec.Unschedulable != before.Spec.Unschedulable {
 			change.Spec.Unschedulable = &after.Spec.Unschedulable
 		}
@@ -51,6 +46,21 @@ func (c *Client) EditNode(ctx context.Context, name string, edit func(*corev1.No
 			return node, err
 		}
 	}
+}
+
+func changedKeys(before, after map[string]string) map[string]*string {
+	changed := map[string]*string{}
+	for key := range before {
+		changed[key] = nil
+	}
+	for key, value := range after {
+		if old, had := before[key]; had && old == value {
+			delete(changed, key)
+		} else {
+			changed[key] = &value
+		}
+	}
+	return changed
 }
 
 // HasTaint reports whether a node has a taint with the key and effect.

@@ -25,6 +25,28 @@ func OwnMeta(name, component string) metav1.ObjectMeta {
 	}}
 }
 
+// OwnClusterMeta is OwnMeta for an object that has no namespace.
+func OwnClusterMeta(name, component string) metav1.ObjectMeta {
+	meta := OwnMeta(name, component)
+	meta.Namespace = ""
+	return meta
+}
+
+// Deleter is a typed client that can delete.
+type Deleter interface {
+	Delete(context.Context, string, metav1.DeleteOptions) error
+}
+
+// DeleteEach deletes the object of this name through each client in turn, where there is one.
+func DeleteEach(ctx context.Context, name string, clients ...Deleter) error {
+	for _, client := range clients {
+		if err := Delete(ctx, func() error { return client.Delete(ctx, name, metav1.DeleteOptions{}) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Creator is a typed client that can get and create.
 type Creator[T metav1.Object] interface {
 	Get(context.Context, string, metav1.GetOptions) (T, error)
@@ -46,10 +68,19 @@ func Ensure[T metav1.Object](ctx context.Context, client Creator[T], object T) (
 	}
 }
 
+// PodSecurityLabel sets what a namespace's pods may do.
+const PodSecurityLabel = "pod-security.kubernetes.io/enforce"
+
+// PrivilegedNamespace is Skerry's namespace, for manifests that others apply.
+func PrivilegedNamespace() *corev1.Namespace {
+	meta := OwnClusterMeta(Namespace, "namespace")
+	meta.Labels[PodSecurityLabel] = "privileged"
+	return &corev1.Namespace{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}, ObjectMeta: meta}
+}
+
 // EnsureNamespace returns Skerry's namespace. It waits out one that an uninstall is still removing.
 func (c *Client) EnsureNamespace(ctx context.Context) (*corev1.Namespace, error) {
-	meta := OwnMeta(Namespace, "namespace")
-	meta.Namespace = ""
+	meta := OwnClusterMeta(Namespace, "namespace")
 	for {
 		namespace, err := Ensure(ctx, c.CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: meta})
 		if err != nil {

@@ -202,12 +202,8 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 
 // WriteKubeconfig saves a connection as a kubeconfig.
 func WriteKubeconfig(path string, config *rest.Config) error {
-	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: config.Host, CertificateAuthority: config.CAFile, CertificateAuthorityData: config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: config.BearerToken}},
-		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
-		CurrentContext: "test",
-	}, path)
+	server := clientcmdapi.Cluster{Server: config.Host, CertificateAuthority: config.CAFile, CertificateAuthorityData: config.CAData}
+	return clientcmd.WriteToFile(kube.Kubeconfig("test", server, clientcmdapi.AuthInfo{Token: config.BearerToken}), path)
 }
 
 // Attach returns a cluster that runs already, such as the lab's.

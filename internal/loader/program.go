@@ -17,6 +17,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/oci"
 )
 
@@ -40,13 +41,6 @@ func (p Program) Command(dir string) []string {
 	return []string{path.Join(dir, p.Interpreter), "--library-path", dir, path.Join(dir, executable)}
 }
 
-type counter func(int64)
-
-func (c counter) Write(p []byte) (int, error) {
-	c(int64(len(p)))
-	return len(p), nil
-}
-
 func (p Program) copyTo(ctx context.Context, w io.Writer, progress func(int64)) error {
 	const piece = 256 << 10 // small enough for progress to move on a slow link
 	r, err := oci.Open(ctx, p.Store, p.Layer)
@@ -54,7 +48,7 @@ func (p Program) copyTo(ctx context.Context, w io.Writer, progress func(int64)) 
 		return err
 	}
 	defer r.Close()
-	_, err = io.CopyBuffer(io.MultiWriter(w, counter(progress)), r, make([]byte, piece))
+	_, err = io.CopyBuffer(io.MultiWriter(w, event.Counter(progress)), r, make([]byte, piece))
 	return err
 }
 
@@ -121,7 +115,7 @@ func ReadProgram(file string) (Program, error) {
 	}
 	defer f.Close()
 	files := Files{executable: file}
-	p := Program{Arch: map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[f.Machine], Store: files}
+	p := Program{Arch: ArchOf(f), Store: files}
 	if p.Arch == "" {
 		return Program{}, fmt.Errorf("%s is built for %s, and the agent runs on %s", file, f.Machine, strings.Join(Architectures, " and "))
 	}
@@ -130,9 +124,14 @@ func ReadProgram(file string) (Program, error) {
 	}
 	hash := digest.Canonical.Digester()
 	p.Layer.MediaType = ocispec.MediaTypeImageLayer
-	err = files.writeTar(io.MultiWriter(hash.Hash(), counter(func(n int64) { p.Layer.Size += n })))
+	err = files.writeTar(io.MultiWriter(hash.Hash(), event.Counter(func(n int64) { p.Layer.Size += n })))
 	p.Layer.Digest = hash.Digest()
 	return p, err
+}
+
+// ArchOf returns a program's architecture if it is one of Architectures, or else "".
+func ArchOf(f *elf.File) string {
+	return map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[f.Machine]
 }
 
 // BuildHint says how to get a program for an architecture.

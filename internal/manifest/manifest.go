@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"skerry.dev/skerry/internal/yamlfile"
@@ -161,4 +162,18 @@ func Unique(objects []Object) ([]Object, error) {
 		}
 	}
 	return unique, errors.Join(errs...)
+}
+
+// Of turns objects that Skerry made itself into manifests. origin stands where a file's name would.
+func Of(origin string, typed ...kruntime.Object) ([]Object, error) {
+	objects := make([]Object, len(typed))
+	for i, object := range typed {
+		fields, err := kruntime.DefaultUnstructuredConverter.ToUnstructured(object)
+		if err != nil {
+			return nil, err
+		}
+		delete(fields, "status")
+		objects[i] = Object{Unstructured: &unstructured.Unstructured{Object: fields}, At: yamlfile.Position{File: origin}}
+	}
+	return objects, nil
 }

@@ -46,7 +46,7 @@ func (p *packer) wantedImages(ctx context.Context, objects []manifest.Object) (w
 			"run the application on a connected cluster, and pack with --images-from-cluster", roles[0], roles[0].At)
 	}
 	all := maps.Clone(extra)
-	if len(objects)+len(extra) == 0 {
+	if len(objects)+len(extra) == 0 && p.Config.Kubernetes == nil {
 		for _, archive := range p.archives {
 			_ = all.add(archive.Path, archive.Names()...) // already normalised
 		}
@@ -196,7 +196,7 @@ func (p *packer) nearMiss(name string) string {
 	return ""
 }
 
-func (p *packer) addImages(ctx context.Context, all wanted) error {
+func (p *packer) addImages(ctx context.Context, all wanted) ([]bundle.Image, error) {
 	names := slices.Sorted(maps.Keys(all))
 	images, errs := make([]resolved, len(names)), make([]error, len(names))
 	p.Events.Waitf(ctx, "images", "looking up %s", event.Count(len(names), "image"))
@@ -211,7 +211,7 @@ func (p *packer) addImages(ctx context.Context, all wanted) error {
 	_ = group.Wait()
 	p.Events.Idle("images")
 	if ctx.Err() != nil {
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
 	var missing []string
 	for i, err := range errs {
@@ -220,24 +220,25 @@ func (p *packer) addImages(ctx context.Context, all wanted) error {
 		}
 	}
 	if len(missing) > 0 {
-		return fmt.Errorf("%s cannot be packed:\n%sadd an archive with --from, or leave an image out with --skip-image",
+		return nil, fmt.Errorf("%s cannot be packed:\n%sadd an archive with --from, or leave an image out with --skip-image",
 			event.Count(len(missing), "image"), strings.Join(missing, ""))
 	}
+	var entries []bundle.Image
 	for _, image := range images {
 		entry := bundle.Image{Name: image.Name, Target: oci.Bare(image.Target)}
 		for _, v := range image.variants {
 			entry.Platforms = append(entry.Platforms, platforms.Format(v.Platform))
 			p.builder.Add("image "+image.Name, image.Store, v.Blobs()...)
 		}
-		p.builder.Root.Images = append(p.builder.Root.Images, entry)
+		entries = append(entries, entry)
 		if image.lacking != nil {
 			p.Events.Warnf("%s is %v; its pods cannot start on such nodes", image.Name, image.lacking)
 		}
 	}
 	if p.DryRun {
-		return nil
+		return entries, nil
 	}
-	return p.download(ctx, images)
+	return entries, p.download(ctx, images)
 }
 
 func (p *packer) download(ctx context.Context, images []resolved) error {

@@ -73,13 +73,16 @@ func Run(ctx context.Context, path string, options Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if len(wanted)+len(objects)+len(p.Config.Charts) == 0 {
+	if len(wanted)+len(objects)+len(p.Config.Charts) == 0 && p.Config.Kubernetes == nil {
 		return Result{}, errors.New("there is nothing to pack\nname manifests with -f, images with --image or --from, or write a skerry.yaml")
 	}
 	if err := p.addAgents(); err != nil {
 		return Result{}, err
 	}
-	if err := p.addImages(ctx, wanted); err != nil {
+	if err := p.addKubernetes(ctx); err != nil {
+		return Result{}, err
+	}
+	if p.builder.Root.Images, err = p.addImages(ctx, wanted); err != nil {
 		return Result{}, err
 	}
 	if !p.DryRun {

@@ -43,10 +43,11 @@ type RegistryOptions struct {
 
 // Registries pulls images into a cache of blobs.
 type Registries struct {
-	options RegistryOptions
-	puller  *remote.Puller
-	events  event.Sink
-	checked sync.Map // the digests whose cached blobs are good
+	options   RegistryOptions
+	puller    *remote.Puller
+	transport *http.Transport
+	events    event.Sink
+	checked   sync.Map // the digests whose cached blobs are good
 }
 
 // NewRegistries asks no registry yet.
@@ -65,17 +66,19 @@ func NewRegistries(options RegistryOptions, events event.Sink) (*Registries, err
 		}
 	}
 	proxy := httpproxy.FromEnvironment().ProxyFunc()
-	puller, err := remote.NewPuller(
-		remote.WithAuthFromKeychain(authn.DefaultKeychain),
-		remote.WithUserAgent("skerry"),
-		remote.WithTransport(&http.Transport{
-			Proxy:                 func(r *http.Request) (*url.URL, error) { return proxy(r.URL) },
-			TLSClientConfig:       &tls.Config{RootCAs: roots},
-			ForceAttemptHTTP2:     true,
-			TLSHandshakeTimeout:   15 * time.Second,
-			ResponseHeaderTimeout: stallLimit,
-		}))
-	return &Registries{options: options, puller: puller, events: events}, err
+	r := &Registries{options: options, events: events, transport: &http.Transport{
+		Proxy:                 func(r *http.Request) (*url.URL, error) { return proxy(r.URL) },
+		TLSClientConfig:       &tls.Config{RootCAs: roots},
+		ForceAttemptHTTP2:     true,
+		TLSHandshakeTimeout:   15 * time.Second,
+		ResponseHeaderTimeout: stallLimit,
+	}}
+	r.puller, err = remote.NewPuller(r.access()...)
+	return r, err
+}
+
+func (r *Registries) access() []remote.Option {
+	return []remote.Option{remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("skerry"), remote.WithTransport(r.transport)}
 }
 
 // Find asks the image's registry what the name stands for now.

@@ -21,7 +21,7 @@ func configMaps(t testing.TB, n int) string {
 }
 
 func BenchmarkApply2000Objects(b *testing.B) {
-	s := enter(b).withReleaseBuild()
+	s := enter(b)
 	file := configMaps(b, 2000)
 	cacheDir := "--cache-dir=" + b.TempDir() // kubectl has its discovery cache, as it would at a desk
 	var ours, theirs string                  // the namespaces of the last round
@@ -65,7 +65,7 @@ func (p *peakMemory) Write(text []byte) (int, error) {
 
 // Each size gets an API server of its own.
 func BenchmarkApplyTenTimesTheObjects(b *testing.B) {
-	s := enter(b).withReleaseBuild()
+	s := enter(b)
 	var seconds, mebibytes []float64
 	for _, n := range []int{2000, 20000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {

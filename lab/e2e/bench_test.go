@@ -1,14 +1,11 @@
 package e2e
 
 import (
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
 	"skerry.dev/skerry/internal/inject"
-	"skerry.dev/skerry/internal/testenv"
-	"skerry.dev/skerry/lab/internal/cache"
 )
 
 // rounds is how often each side is measured. They take turns, and the medians are compared.
@@ -37,16 +34,9 @@ func compare(b *testing.B, firstName string, first func() time.Duration, secondN
 	return median(firsts) / median(seconds)
 }
 
-// The agent is `make build`'s, which is stripped.
-func (s *site) withReleaseBuild() *site {
-	s.skerry.Program = filepath.Join(s.t.TempDir(), "skerry")
-	testenv.Must(s.t, cache.GoBuild(s.t.Context(), cache.Source(), "./cmd/skerry", s.skerry.Program))
-	return s
-}
-
 // From nothing means that neither the namespace nor the agent's image exists. The plain pod is timed from its creation to Ready.
 func BenchmarkFirstImageOntoOneNode(b *testing.B) {
-	s := enter(b).withReleaseBuild()
+	s := enter(b)
 	namespace := s.namespace()
 	ratio := compare(b, "inject", func() time.Duration {
 		_, archive := s.fresh("1")
@@ -64,7 +54,7 @@ func BenchmarkFirstImageOntoOneNode(b *testing.B) {
 }
 
 func BenchmarkRepeatedInject(b *testing.B) {
-	s := enter(b).withReleaseBuild()
+	s := enter(b)
 	_, archive := s.fresh("1")
 	s.inject(archive)
 	var again inject.Result

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -9,7 +8,6 @@ import (
 	"skerry.dev/skerry/internal/testenv"
 	"skerry.dev/skerry/lab/internal/cache"
 	"skerry.dev/skerry/lab/internal/hosts"
-	"skerry.dev/skerry/lab/internal/sh"
 )
 
 // The emulated host has cgroup v2 only, as most machines do. The lab runs inside it.
@@ -24,11 +22,7 @@ func TestSoakLabHostBootsOnACgroupV2Machine(t *testing.T) {
 
 	program, err := exec.LookPath("lab")
 	testenv.Must(t, err)
-	send := machine.Command(t.Context(), "cat >/usr/local/bin/lab && chmod +x /usr/local/bin/lab")
-	send.Stdin, err = os.Open(program)
-	testenv.Must(t, err)
-	_, err = sh.Output(send)
-	testenv.Must(t, err)
+	s.send("host9", program, "/usr/local/bin/lab")
 	// The machine's own Debian serves as the cache's.
 	s.on("host9", "mkdir -p /cache/"+cache.Bare+" && cd / && cp -a bin etc lib lib64 root sbin usr var /cache/"+cache.Bare+
 		" && cd /cache/"+cache.Bare+" && mkdir -p dev proc run sys tmp")

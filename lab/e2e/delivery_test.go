@@ -42,9 +42,7 @@ const footprint = "ctr images ls -q; ctr leases ls -q | grep skerry; find /etc/c
 
 func TestPackDeployAndUninstallWithAPlainGoInstall(t *testing.T) {
 	s := untouched(t)
-	var err error
-	s.skerry.Program, err = linkedSkerry()
-	testenv.Must(t, err)
+	s.skerry.Program = goInstall(t)
 	program, err := elf.Open(s.skerry.Program)
 	testenv.Must(t, err)
 	defer program.Close()
@@ -196,9 +194,7 @@ func TestANodeThatIsDownHoldsUpNoOther(t *testing.T) {
 		run.Says("down, and left without the images: host2")
 	})
 	// With another skerry, the late node gets the cluster's agent, fetched from the other nodes.
-	var err error
-	s.skerry.Program, err = linkedSkerry()
-	testenv.Must(t, err)
+	s.skerry.Program = goInstall(t)
 	result, _ := s.inject(archive)
 	testenv.Equal(t, [3]int64{result.Nodes[0].Blobs + result.Nodes[0].AgentBytes, result.Nodes[1].Blobs, result.Nodes[2].Blobs}, [3]int64{0, 3, 0})
 	s.runs(name, "Never", nodes...)
@@ -212,8 +208,7 @@ func TestAnotherAgentReplacesTheOldOneWithoutALoader(t *testing.T) {
 		return s.kubectl("-n", kube.Namespace, "get", "pods", "-o", "jsonpath={.items[*].spec.containers[0].image}")
 	}
 	before := strings.Fields(image())[0]
-	other, err := linkedSkerry()
-	testenv.Must(t, err)
+	other := goInstall(t)
 	result, _ := s.inject(s.pack("--from", archive, "--agent", other))
 	for _, node := range result.Nodes {
 		testenv.Equal(t, [2]bool{node.Donor == "", node.AgentBytes > 0}, [2]bool{true, true})

@@ -17,7 +17,7 @@ import (
 // benchmarkDrain has each side drain host2 of a Deployment, once: kubectl takes a minute.
 // With replaced, the new pods start on host3, on the same cores that stop the old ones. Otherwise they stay Pending.
 func benchmarkDrain(b *testing.B, pods int, budget, replaced bool) {
-	s := untouched(b).withReleaseBuild()
+	s := untouched(b)
 	var namespace string
 	measure := func(drain func()) float64 {
 		namespace = s.Namespace(b)
@@ -61,7 +61,7 @@ func BenchmarkDrain100PodsThatAreNotReplaced(b *testing.B) { benchmarkDrain(b, 1
 // The gap is from one batch's pod being gone to the next one's being marked for deletion, as one watch sees them.
 func BenchmarkGapBetweenBatches(b *testing.B) {
 	const batches = 6
-	s := enter(b).withReleaseBuild()
+	s := enter(b)
 	namespace, rules := s.namespace(), ""
 	s.onHost2(func() {
 		for i := range batches {

@@ -1,13 +1,10 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
 
@@ -50,27 +47,12 @@ func TestSurgeDrainsASingleReplicaWithNoFailedRequest(t *testing.T) {
 	s.awaitBudget("hello", 1)
 	s.skerry.Start(t, "drain", "host2", "--dry-run").Exits(3).Says("budget hello/hello needs 1 of 1 pods", "run with --surge")
 
-	url := "http://" + s.host("host1").Address() + ":30080/"
-	kubetest.Eventually(t, "the first answer", func() error {
-		_, err := get(t.Context(), url)
-		return err
-	})
-	load, stop := context.WithTimeout(t.Context(), kubetest.Patience)
-	var requests sync.WaitGroup
 	answers := map[bool]int{} // by whether host3 answered
-	requests.Go(func() {
-		for tick := time.Tick(20 * time.Millisecond); load.Err() == nil; <-tick {
-			answer, err := get(t.Context(), url)
-			if answers[strings.Contains(answer, "on host3")]++; err != nil {
-				t.Errorf("a request failed: %v", err)
-			}
-		}
-	})
-	code := s.skerry.Start(t, "drain", "host2", "--surge").Wait()
-	stop()
-	requests.Wait()
+	for _, answer := range s.steadyRequests("http://"+s.host("host1").Address()+":30080/", func() { s.skerry.OK(t, "drain", "host2", "--surge") }) {
+		answers[strings.Contains(answer, "on host3")]++
+	}
 	t.Logf("%d answers from host2, %d from host3", answers[false], answers[true])
-	testenv.Equal(t, [3]bool{code == 0, answers[false] > 0, answers[true] > 0}, [3]bool{true, true, true})
+	testenv.Equal(t, [2]bool{answers[false] > 0, answers[true] > 0}, [2]bool{true, true})
 	testenv.Equal(t, s.AwaitPods(t, "hello", "", 1)[0].Spec.NodeName, "host3")
 }
 

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry.dev/skerry/internal/clitest"
 	"skerry.dev/skerry/internal/imagetest"
@@ -46,19 +47,15 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// install is the README's `go install`, into a folder of its own.
-func install(cgo string) (string, error) {
-	dir := filepath.Join(scratch, "cgo"+cgo)
-	cmd := exec.CommandContext(context.Background(), "go", "install", "./cmd/skerry")
-	cmd.Dir, cmd.Env = cache.Source(), append(os.Environ(), "CGO_ENABLED="+cgo, "GOBIN="+dir)
+// goInstall is the README's `go install`, which links against libc.
+func goInstall(t testing.TB) string {
+	dir := filepath.Join(scratch, "installed")
+	cmd := exec.CommandContext(t.Context(), "go", "install", "./cmd/skerry")
+	cmd.Dir, cmd.Env = cache.Source(), append(os.Environ(), "CGO_ENABLED=1", "GOBIN="+dir)
 	_, err := sh.Output(cmd)
-	return filepath.Join(dir, "skerry"), err
+	testenv.Must(t, err)
+	return filepath.Join(dir, "skerry")
 }
-
-var (
-	staticSkerry = sync.OnceValues(func() (string, error) { return install("0") })
-	linkedSkerry = sync.OnceValues(func() (string, error) { return install("1") })
-)
 
 // site is the lab as one test sees it.
 type site struct {
@@ -68,20 +65,35 @@ type site struct {
 	skerry clitest.Skerry
 }
 
-func enter(t testing.TB) *site {
+var built string
+
+// atDesk is the lab without its cluster, which it need not have.
+func atDesk(t testing.TB) *site {
 	t.Helper()
 	testenv.Slow(t)
 	s := &site{t: t, lab: hosts.Open()}
 	if os.Getenv("KUBECONFIG") != s.lab.Kubeconfig() {
 		testenv.LeaveOut(t, "needs the lab; run `make e2e` as root")
 	}
-	var err error
-	s.Cluster, err = kubetest.Attach(t.Context(), s.lab.Kubeconfig())
-	testenv.Must(t, err)
-	s.skerry.Dir = t.TempDir()
-	s.skerry.Program, err = staticSkerry()
-	testenv.Must(t, err)
+	if built == "" {
+		built = clitest.Build(t)
+	}
+	s.skerry.Dir, s.skerry.Program = t.TempDir(), built
 	return s
+}
+
+func enter(t testing.TB) *site {
+	t.Helper()
+	s := atDesk(t)
+	s.attach(s.lab.Kubeconfig())
+	return s
+}
+
+func (s *site) attach(kubeconfig string) {
+	s.t.Helper()
+	var err error
+	s.Cluster, err = kubetest.Attach(s.t.Context(), kubeconfig)
+	testenv.Must(s.t, err)
 }
 
 // untouched is enter, for a test that starts from a cluster without Skerry.
@@ -109,6 +121,17 @@ func (s *site) on(host, script string) string {
 	out, err := s.try(host, script)
 	testenv.Must(s.t, err)
 	return out
+}
+
+// send copies a program to a host.
+func (s *site) send(host, from, to string) {
+	file, err := os.Open(from)
+	testenv.Must(s.t, err)
+	defer file.Close()
+	cmd := s.host(host).Command(s.t.Context(), "install /dev/stdin "+to)
+	cmd.Stdin = file
+	_, err = sh.Output(cmd)
+	testenv.Must(s.t, err)
 }
 
 // change runs a script on a host now, and another when the test ends.
@@ -210,6 +233,25 @@ func (s *site) awaitNodes(status corev1.ConditionStatus, names ...string) {
 	}
 }
 
+func labDo(t testing.TB, args ...string) {
+	t.Helper()
+	_, err := sh.Output(exec.CommandContext(context.Background(), "lab", args...))
+	testenv.Must(t, err)
+}
+
+// addHost joins a further host until the test ends. One that someone added by hand is used as it is, and stays.
+func (s *site) addHost(name string, flags ...string) {
+	if _, err := s.CoreV1().Nodes().Get(s.t.Context(), name, metav1.GetOptions{}); err == nil {
+		return
+	}
+	s.t.Cleanup(func() {
+		labDo(s.t, "remove", name)
+		s.kubectl("delete", "node", name, "--ignore-not-found")
+		s.kubectl("delete", "pods", "-A", "--field-selector=spec.nodeName="+name, "--force")
+	})
+	labDo(s.t, append(append([]string{"add"}, flags...), name)...)
+}
+
 // powerOff cuts a host's power until the test ends.
 func (s *site) powerOff(name string) {
 	testenv.Must(s.t, s.host(name).Halt())
@@ -218,8 +260,7 @@ func (s *site) powerOff(name string) {
 
 // boot also waits for the node's own pods, whose old status outlives a power cut.
 func (s *site) boot(name string) {
-	_, err := sh.Output(exec.CommandContext(context.Background(), "lab", "boot", name))
-	testenv.Must(s.t, err)
+	labDo(s.t, "boot", name)
 	s.awaitNodes(corev1.ConditionTrue, name)
 	kubetest.Eventually(s.t, "kube-proxy on "+name, func() error {
 		_, err := s.try(name, "iptables -t nat -S KUBE-SERVICES | grep -q kubernetes")
@@ -244,4 +285,29 @@ func get(ctx context.Context, url string) (string, error) {
 		err = fmt.Errorf("%s: %s", url, response.Status)
 	}
 	return string(body), err
+}
+
+// steadyRequests asks fifty times a second while work runs, and returns the answers. Any that fails, fails the test.
+func (s *site) steadyRequests(url string, work func()) (answers []string) {
+	t := s.t
+	kubetest.Eventually(t, "the first answer", func() error {
+		_, err := get(t.Context(), url)
+		return err
+	})
+	load, stop := context.WithCancel(t.Context())
+	var requests sync.WaitGroup
+	defer requests.Wait()
+	defer stop()
+	requests.Go(func() {
+		for tick := time.Tick(20 * time.Millisecond); load.Err() == nil; <-tick {
+			answer, err := get(t.Context(), url)
+			if answers = append(answers, answer); err != nil {
+				t.Errorf("a request failed: %v", err)
+			}
+		}
+	})
+	work()
+	stop()
+	requests.Wait()
+	return answers
 }

@@ -30,7 +30,8 @@ const (
 	labelDigest    = "skerry.dev/digest"
 	labelMediaType = "skerry.dev/media-type"
 	labelSize      = "skerry.dev/size"
-	labelFound     = "skerry.dev/found" // "pinned" or "unpinned" if the node had the image before we came
+	labelFound     = "skerry.dev/found"  // "pinned" or "unpinned" if the node had the image before we came
+	labelSystem    = "skerry.dev/system" // set on the images of Kubernetes itself
 )
 
 // labelPinned keeps the kubelet's image collection away, from containerd 1.6.22 on.
@@ -44,6 +45,7 @@ type Held struct {
 	Name   string
 	Target oci.Descriptor
 	Found  string // see labelFound
+	System bool
 	lease  string
 	since  time.Time
 }
@@ -58,7 +60,7 @@ func (s *Store) Held(ctx context.Context) ([]Held, error) {
 	for _, lease := range list.Leases {
 		size, _ := strconv.ParseInt(lease.Labels[labelSize], 10, 64)
 		held = append(held, Held{
-			Name: lease.Labels[labelName], Found: lease.Labels[labelFound], lease: lease.ID, since: lease.CreatedAt.AsTime(),
+			Name: lease.Labels[labelName], Found: lease.Labels[labelFound], System: lease.Labels[labelSystem] != "", lease: lease.ID, since: lease.CreatedAt.AsTime(),
 			Target: oci.Descriptor{MediaType: lease.Labels[labelMediaType], Digest: digest.Digest(lease.Labels[labelDigest]), Size: size},
 		})
 	}
@@ -88,7 +90,7 @@ func (s *Store) variant(ctx context.Context, target oci.Descriptor) (oci.Variant
 
 // Commit gives a name to an image whose blobs are all here. The name appears only once the image is
 // unpacked and can run. The image is also held under its digest, so it stays when its tag moves on.
-func (s *Store) Commit(ctx context.Context, name string, target oci.Descriptor) error {
+func (s *Store) Commit(ctx context.Context, name string, target oci.Descriptor, system bool) error {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil {
 		return err
@@ -115,14 +117,14 @@ func (s *Store) Commit(ctx context.Context, name string, target oci.Descriptor) 
 	s.names.Lock()
 	defer s.names.Unlock()
 	for _, name := range slices.Compact([]string{ref.Name() + "@" + target.Digest.String(), ref.String()}) {
-		if err := s.hold(ctx, name, target, v); err != nil {
+		if err := s.hold(ctx, name, target, v, system); err != nil {
 			return err
 		}
 	}
 	return s.awaitKubeletView(ctx, ref.String(), v)
 }
 
-func (s *Store) hold(ctx context.Context, name string, target oci.Descriptor, v oci.Variant) error {
+func (s *Store) hold(ctx context.Context, name string, target oci.Descriptor, v oci.Variant, system bool) error {
 	labels := map[string]string{
 		labelOwner: "true", labelName: name,
 		labelDigest: target.Digest.String(), labelMediaType: target.MediaType, labelSize: strconv.FormatInt(target.Size, 10),
@@ -137,9 +139,12 @@ func (s *Store) hold(ctx context.Context, name string, target oci.Descriptor, v 
 		}
 	}
 	for _, lease := range earlier.Leases {
-		labels[labelFound] = lease.Labels[labelFound]
+		labels[labelFound], system = lease.Labels[labelFound], system || lease.Labels[labelSystem] != ""
 	}
 	id := "skerry-" + digest.FromString(name + " " + target.Digest.String()).Encoded()[:32]
+	if system {
+		id, labels[labelSystem] = id+"-system", "true"
+	}
 	if _, err := s.leases.Create(ctx, &leasesapi.CreateRequest{ID: id, Labels: labels}); except(codes.AlreadyExists, err) != nil {
 		return plain(err)
 	}
@@ -196,7 +201,7 @@ func (s *Store) awaitKubeletView(ctx context.Context, name string, v oci.Variant
 	}
 }
 
-// RemoveAll takes out everything that was delivered. An image that the node had before stays, as it was pinned then.
+// RemoveAll takes out everything that was delivered, and what unfinished transfers left. Kubernetes's own images stay.
 func (s *Store) RemoveAll(ctx context.Context) error {
 	s.names.Lock()
 	defer s.names.Unlock()
@@ -204,6 +209,30 @@ func (s *Store) RemoveAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := s.unname(ctx, slices.DeleteFunc(held, func(h Held) bool { return h.System })); err != nil {
+		return err
+	}
+	return s.dropLeases(ctx, func(lease *leasesapi.Lease) bool { return lease.Labels[labelSystem] == "" })
+}
+
+// Release takes out the names that unwanted accepts, and returns them.
+func (s *Store) Release(ctx context.Context, unwanted func(Held) bool) ([]Held, error) {
+	s.names.Lock()
+	defer s.names.Unlock()
+	held, err := s.Held(ctx)
+	if held = slices.DeleteFunc(held, func(h Held) bool { return !unwanted(h) }); err != nil || len(held) == 0 {
+		return nil, err
+	}
+	if err := s.unname(ctx, held); err != nil {
+		return nil, err
+	}
+	return held, s.dropLeases(ctx, func(lease *leasesapi.Lease) bool {
+		return slices.ContainsFunc(held, func(h Held) bool { return h.Name == lease.Labels[labelName] })
+	})
+}
+
+// unname deletes containerd's records. An image that the node had before stays, as it was pinned then.
+func (s *Store) unname(ctx context.Context, held []Held) (err error) {
 	ours := map[digest.Digest]bool{}
 	for _, h := range held {
 		switch ours[h.Target.Digest] = true; h.Found {
@@ -216,12 +245,15 @@ func (s *Store) RemoveAll(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := s.removeBareIDs(ctx, ours); err != nil {
-		return err
-	}
-	leases, err := s.leases.List(ctx, &leasesapi.ListRequest{Filters: []string{fmt.Sprintf("labels.%q", labelOwner)}})
-	for i, lease := range leases.GetLeases() {
-		if _, err := s.leases.Delete(ctx, &leasesapi.DeleteRequest{ID: lease.ID, Sync: i == len(leases.Leases)-1}); err != nil {
+	return s.removeBareIDs(ctx, ours)
+}
+
+// dropLeases returns when containerd has collected what only those leases held.
+func (s *Store) dropLeases(ctx context.Context, match func(*leasesapi.Lease) bool) error {
+	list, err := s.leases.List(ctx, &leasesapi.ListRequest{Filters: []string{fmt.Sprintf("labels.%q", labelOwner)}})
+	leases := slices.DeleteFunc(list.GetLeases(), func(lease *leasesapi.Lease) bool { return !match(lease) })
+	for i, lease := range leases {
+		if _, err := s.leases.Delete(ctx, &leasesapi.DeleteRequest{ID: lease.ID, Sync: i == len(leases)-1}); except(codes.NotFound, err) != nil {
 			return plain(err)
 		}
 	}

@@ -52,9 +52,8 @@ func (inNamespace) GetRequestMetadata(context.Context, ...string) (map[string]st
 }
 func (inNamespace) RequireTransportSecurity() bool { return false }
 
-// Open connects to the containerd behind socket, if that is the one that runs the pod with this UID.
-// Images are unpacked for the snapshotter that the pod itself uses.
-func Open(ctx context.Context, socket, podUID string) (*Store, error) {
+// Dial connects to the containerd behind socket, at the first request. Images are unpacked for snapshotter.
+func Dial(socket, snapshotter string) (*Store, error) {
 	dial := func(ctx context.Context, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}
@@ -70,15 +69,6 @@ func Open(ctx context.Context, socket, podUID string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	own, err := containersapi.NewContainersClient(conn).List(ctx,
-		&containersapi.ListContainersRequest{Filters: []string{`labels."io.kubernetes.pod.uid"==` + strconv.Quote(podUID)}}, grpc.WaitForReady(false))
-	if err == nil && len(own.Containers) == 0 {
-		err = fmt.Errorf("it does not run this pod")
-	}
-	if err != nil {
-		conn.Close()
-		return nil, plain(err)
-	}
 	return &Store{
 		conn:        conn,
 		content:     contentapi.NewContentClient(conn),
@@ -88,9 +78,32 @@ func Open(ctx context.Context, socket, podUID string) (*Store, error) {
 		diff:        diffapi.NewDiffClient(conn),
 		events:      eventsapi.NewEventsClient(conn),
 		cri:         cri.NewImageServiceClient(conn),
-		snapshotter: own.Containers[0].Snapshotter,
+		snapshotter: snapshotter,
 	}, nil
 }
+
+// Open connects to the containerd behind socket, if that is the one that runs the pod with this UID.
+// Images are unpacked for the snapshotter that the pod itself uses.
+func Open(ctx context.Context, socket, podUID string) (*Store, error) {
+	s, err := Dial(socket, "")
+	if err != nil {
+		return nil, err
+	}
+	own, err := containersapi.NewContainersClient(s.conn).List(ctx,
+		&containersapi.ListContainersRequest{Filters: []string{`labels."io.kubernetes.pod.uid"==` + strconv.Quote(podUID)}}, grpc.WaitForReady(false))
+	if err == nil && len(own.Containers) == 0 {
+		err = fmt.Errorf("it does not run this pod")
+	}
+	if err != nil {
+		s.Close()
+		return nil, plain(err)
+	}
+	s.snapshotter = own.Containers[0].Snapshotter
+	return s, nil
+}
+
+// Runtime is the kubelet's way to the same containerd.
+func (s *Store) Runtime() cri.RuntimeServiceClient { return cri.NewRuntimeServiceClient(s.conn) }
 
 // Close hangs up.
 func (s *Store) Close() error { return s.conn.Close() }

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"skerry.dev/skerry/lab/internal/cache"
 	"skerry.dev/skerry/lab/internal/hosts"
 	"skerry.dev/skerry/lab/internal/kubeadm"
@@ -20,17 +22,19 @@ import (
 const usage = `usage: lab COMMAND
 
   tools                  fetch what the API tests need; needs no root
-  prepare                fetch everything, also for emulated hosts
+  prepare                fetch everything, also for emulated hosts and upgrades
   up [SHAPE]             build a cluster and leave it running
   with [SHAPE] CMD...    run CMD at the desk; if no lab is up, build one for it and remove it after
   run CMD...             run CMD at the desk, with KUBECONFIG and kubectl set
   ssh HOST [CMD...]      log in to a host
+  add [-emulated|-bare] HOST   boot a further host, and unless it is bare, join it
+  remove HOST            destroy a host
   halt HOST, boot HOST   cut a host's power, and turn it on again
   image PKG NAME FILE    build a Go program of this checkout as an image archive
   down                   remove the lab
 
 SHAPE is -hosts N (3), -old N (the host with containerd 1.6: 3), -emulated N (the host with
-its own kernel: none) and -bare (hosts only, no Kubernetes).
+its own kernel, cgroup v2 and swap: none) and -bare (hosts only, no Kubernetes).
 SKERRY_LAB names the lab, and SKERRY_LAB_CACHE its cache`
 
 func main() {
@@ -59,7 +63,7 @@ func run(ctx context.Context, lab hosts.Lab, args []string) error {
 	case os.Geteuid() != 0:
 		return errors.New("hosts need root, for their namespaces and cgroups")
 	case verb == "prepare":
-		return lab.Cache.VM(ctx)
+		return prepareAll(ctx, lab)
 	case verb == "up" || verb == "with":
 		return upOrWith(ctx, lab, verb, args)
 	case verb == "down":
@@ -68,6 +72,8 @@ func run(ctx context.Context, lab hosts.Lab, args []string) error {
 		return errors.New(usage)
 	case verb == "run":
 		return attached(lab.Command(ctx, args...))
+	case verb == "add":
+		return add(ctx, lab, args)
 	}
 	host, err := lab.Parse(args[0])
 	if err != nil {
@@ -78,12 +84,53 @@ func run(ctx context.Context, lab hosts.Lab, args []string) error {
 		return attached(host.Command(ctx, args[1:]...))
 	case "halt":
 		return host.Halt()
+	case "remove":
+		return host.Destroy()
 	case "boot":
 		return host.Boot(ctx)
 	case "init":
 		return host.Init(ctx)
 	}
 	return errors.New(usage)
+}
+
+func prepareAll(ctx context.Context, lab hosts.Lab) error {
+	if err := lab.Cache.VM(ctx); err != nil {
+		return err
+	}
+	return lab.Cache.Upgrades(ctx)
+}
+
+func add(ctx context.Context, lab hosts.Lab, args []string) error {
+	flags := flag.NewFlagSet("add", flag.ContinueOnError)
+	emulated, bare := flags.Bool("emulated", false, "with its own kernel"), flags.Bool("bare", false, "without Kubernetes")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	var group errgroup.Group
+	for _, name := range flags.Args() {
+		host, err := lab.Parse(name)
+		if err != nil {
+			return err
+		}
+		group.Go(func() error {
+			if err := host.Destroy(); err != nil {
+				return err
+			}
+			if *bare {
+				return bootBare(ctx, host, *emulated)
+			}
+			return kubeadm.Add(ctx, lab, host, *emulated)
+		})
+	}
+	return group.Wait()
+}
+
+func bootBare(ctx context.Context, host hosts.Host, emulated bool) error {
+	if err := host.Create(ctx, hosts.Disk{Emulated: emulated}); err != nil {
+		return err
+	}
+	return host.Boot(ctx)
 }
 
 func upOrWith(ctx context.Context, lab hosts.Lab, verb string, args []string) error {
@@ -96,10 +143,10 @@ func upOrWith(ctx context.Context, lab hosts.Lab, verb string, args []string) er
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	if shape.Hosts < 1 || shape.Hosts > hosts.MaxHosts || (verb == "with") != (flags.NArg() > 0) {
+	if shape.Hosts < 0 || shape.Hosts == 0 && !*bare || shape.Hosts > hosts.MaxHosts || (verb == "with") != (flags.NArg() > 0) {
 		return errors.New(usage)
 	}
-	if _, err := os.Stat(lab.Kubeconfig()); verb == "with" && err == nil && lab.Running() {
+	if _, err := os.Stat(lab.Kubeconfig()); verb == "with" && (err == nil || shape.Hosts == 0) && lab.Running() {
 		return attached(lab.Command(ctx, flags.Args()...))
 	}
 	err := up(ctx, lab, shape, *bare)
@@ -133,11 +180,8 @@ func up(ctx context.Context, lab hosts.Lab, shape kubeadm.Shape, bare bool) erro
 	if !bare {
 		return kubeadm.Up(ctx, lab, shape)
 	}
-	for n := 1; n <= shape.Hosts; n++ {
-		if err := lab.Host(n).Create(ctx, hosts.Disk{Emulated: n == shape.Emulated}); err != nil {
-			return err
-		}
-		if err := lab.Host(n).Boot(ctx); err != nil {
+	for _, host := range lab.First(shape.Hosts) {
+		if err := bootBare(ctx, host, host.N == shape.Emulated); err != nil {
 			return err
 		}
 	}

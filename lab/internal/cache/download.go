@@ -11,16 +11,17 @@ import (
 	"runtime"
 	"strings"
 
-	"skerry.dev/skerry/internal/testenv"
 	"skerry.dev/skerry/lab/internal/sh"
 )
 
 // releases says where the makers publish. Each file has a .sha256 beside it.
 type releases struct{ kubernetes, coreDNS string }
 
-var makers = releases{
-	kubernetes: "https://dl.k8s.io/release/v" + testenv.Kubernetes + "/bin/linux/" + runtime.GOARCH,
-	coreDNS:    "https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_" + runtime.GOARCH + ".tgz",
+func makers(version string) releases {
+	return releases{
+		kubernetes: "https://dl.k8s.io/release/v" + version + "/bin/linux/" + runtime.GOARCH,
+		coreDNS:    "https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_" + runtime.GOARCH + ".tgz",
+	}
 }
 
 func fromMakers(ctx context.Context, dir string, from releases) error {

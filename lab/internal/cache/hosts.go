@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"skerry.dev/skerry/internal/testenv"
 	"skerry.dev/skerry/lab/internal/sh"
 )
 
@@ -14,6 +15,7 @@ const (
 	Bare          = "bare"           // Debian with systemd and sshd
 	Node          = "node"           // kubeadm, kubelet, containerd 2, runc and the CNI plugins
 	Images        = "images"         // archives of the control plane's images, under opt/images
+	Earlier       = "earlier"        // Images, with a Node inside it, for the minor version before the lab's
 	OldContainerd = "containerd-1.6" // Debian's containerd, to lay over Node
 	unpacked      = "unpacked"       // Debian packages that the other parts take files from
 )
@@ -43,13 +45,27 @@ func (c Cache) Hosts(ctx context.Context) error {
 		{unpacked, debian("extract", "containerd,runc,containernetworking-plugins,busybox-static,iptables")},
 		{Node, c.node},
 		{OldContainerd, c.oldContainerd},
-		{Images, c.images},
+		{Images, func(ctx context.Context, dir string) error { return c.images(ctx, dir, current) }},
 	} {
 		if err := c.part(p.name, func(dir string) error { return p.build(ctx, dir) }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Upgrades prepares the Kubernetes version to upgrade from.
+func (c Cache) Upgrades(ctx context.Context) error {
+	if err := errors.Join(c.Hosts(ctx), c.kubernetes(ctx, EarlierKubernetes)); err != nil {
+		return err
+	}
+	return c.part(Earlier, func(dir string) error {
+		k := func(name string) string { return c.Path(kubernetesPart(EarlierKubernetes), name) }
+		if err := sh.Run(ctx, "cp", "-a", c.Path(Node), dir); err != nil {
+			return err
+		}
+		return errors.Join(install(ctx, filepath.Join(dir, Node, "usr/local/bin"), k("kubeadm"), k("kubelet"), k("kubectl")), c.images(ctx, dir, earlier))
+	})
 }
 
 // debian runs in a mount namespace of its own, so an interrupted run leaves nothing mounted in the cache.
@@ -65,7 +81,7 @@ func debian(variant, packages string) func(context.Context, string) error {
 
 func (c Cache) node(ctx context.Context, dir string) error {
 	bin := filepath.Join(dir, "usr/local/bin")
-	k := func(name string) string { return c.Path(kubernetesPart, name) }
+	k := func(name string) string { return c.Path(kubernetesPart(testenv.Kubernetes), name) }
 	cni := func(name string) string { return c.Path(unpacked, "usr/lib/cni", name) }
 	return errors.Join(
 		os.MkdirAll(bin, 0o755),

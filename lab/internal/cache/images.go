@@ -18,8 +18,19 @@ import (
 // corefile replaces kubeadm's, which uses options that older builds of CoreDNS lack.
 const corefile = ".:53 {\n  health\n  ready\n  kubernetes cluster.local\n}\n"
 
+// EarlierKubernetes is the version in the part Earlier.
+const EarlierKubernetes = "1.33.4"
+
+// release is the tags that a version's kubeadm expects.
+type release struct{ kubernetes, pause, etcd, coreDNS string }
+
+var (
+	current = release{testenv.Kubernetes, "3.10.1", "3.6.5-0", "v1.12.1"}
+	earlier = release{EarlierKubernetes, "3.10", "3.5.21-0", "v1.12.0"}
+)
+
 // images builds stand-ins for the images that kubeadm expects: the real programs under the upstream names.
-func (c Cache) images(ctx context.Context, dir string) error {
+func (c Cache) images(ctx context.Context, dir string, r release) error {
 	dir = filepath.Join(dir, "opt/images")
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
@@ -38,27 +49,27 @@ func (c Cache) images(ctx context.Context, dir string) error {
 		}
 		return found
 	}
-	k := func(name string) string { return c.Path(kubernetesPart, name) }
+	k := func(name string) string { return c.Path(kubernetesPart(r.kubernetes), name) }
 	busybox := c.Path(unpacked, "bin/busybox")
 	applets, err := sh.Output(exec.CommandContext(ctx, busybox, "--list"))
 	if err != nil {
 		return err
 	}
 	shell := append(files(busybox), links("bin", "/usr/local/bin/busybox", strings.Fields(applets)...)...)
-	proxy, err := c.kubeProxy()
+	proxy, err := c.kubeProxy(k("kube-proxy"))
 	if err != nil {
 		return err
 	}
-	tag := ":v" + testenv.Kubernetes
+	tag := ":v" + r.kubernetes
 	all := map[string]imagetest.Image{
-		"registry.k8s.io/pause:3.10.1":                  {Files: files(pause), Entrypoint: []string{"pause"}, User: "65535:65535"},
-		"registry.k8s.io/etcd:3.6.5-0":                  {Files: files(c.Path("etcd/etcd"))},
+		"registry.k8s.io/pause:" + r.pause:              {Files: files(pause), Entrypoint: []string{"pause"}, User: "65535:65535"},
+		"registry.k8s.io/etcd:" + r.etcd:                {Files: files(c.Path("etcd/etcd"))},
 		"registry.k8s.io/kube-apiserver" + tag:          {Files: files(k("kube-apiserver"))},
 		"registry.k8s.io/kube-controller-manager" + tag: {Files: files(k("kube-controller-manager"))},
 		"registry.k8s.io/kube-scheduler" + tag:          {Files: files(k("kube-scheduler"))},
 		"registry.k8s.io/kube-proxy" + tag:              {Files: proxy},
 		"docker.io/library/busybox:1.35":                {Files: shell},
-		"registry.k8s.io/coredns/coredns:v1.12.1": {
+		"registry.k8s.io/coredns/coredns:" + r.coreDNS: {
 			Files:      append(files(k("coredns"), busybox), imagetest.File{Path: "Corefile", Data: []byte(corefile)}),
 			Entrypoint: []string{"busybox", "sh", "-c", "exec /usr/local/bin/coredns -conf /Corefile"},
 		},
@@ -76,8 +87,8 @@ func (c Cache) images(ctx context.Context, dir string) error {
 	return nil
 }
 
-func (c Cache) kubeProxy() ([]imagetest.File, error) {
-	files, err := c.withLibraries([]string{c.Path(kubernetesPart, "kube-proxy"), c.Path(unpacked, "usr/sbin/xtables-nft-multi")})
+func (c Cache) kubeProxy(program string) ([]imagetest.File, error) {
+	files, err := c.withLibraries([]string{program, c.Path(unpacked, "usr/sbin/xtables-nft-multi")})
 	if err != nil {
 		return nil, err
 	}

@@ -12,23 +12,27 @@ import (
 	"skerry.dev/skerry/lab/internal/sh"
 )
 
-const kubernetesPart = "kubernetes-" + testenv.Kubernetes
+func kubernetesPart(version string) string { return "kubernetes-" + version }
+
+func (c Cache) kubernetes(ctx context.Context, version string) error {
+	return c.part(kubernetesPart(version), func(dir string) error {
+		if have("micromamba") {
+			return fromConda(ctx, dir, version)
+		}
+		return fromMakers(ctx, dir, makers(version))
+	})
+}
 
 var kubernetesPrograms = []string{
 	"kubeadm", "kubectl", "kubelet", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy",
 }
 
 // Kubectl returns the folder that holds kubectl.
-func (c Cache) Kubectl() string { return c.Path(kubernetesPart) }
+func (c Cache) Kubectl() string { return c.Path(kubernetesPart(testenv.Kubernetes)) }
 
 // Tools prepares what tests need without root: Kubernetes, etcd, a registry and an arm64 emulator.
 func (c Cache) Tools(ctx context.Context) error {
-	err := c.part(kubernetesPart, func(dir string) error {
-		if have("micromamba") {
-			return fromConda(ctx, dir)
-		}
-		return fromMakers(ctx, dir, makers)
-	})
+	err := c.kubernetes(ctx, testenv.Kubernetes)
 	if err != nil {
 		return err
 	}
@@ -47,9 +51,9 @@ func (c Cache) Tools(ctx context.Context) error {
 	return err
 }
 
-func fromConda(ctx context.Context, dir string) error {
+func fromConda(ctx context.Context, dir, version string) error {
 	env := filepath.Join(dir, "env")
-	v := "=" + testenv.Kubernetes
+	v := "=" + version
 	err := sh.Run(ctx, "micromamba", "create", "-qy", "-p", env, "-c", "conda-forge",
 		"kubernetes-server"+v, "kubernetes-node"+v, "kubernetes-client"+v, "coredns")
 	if err != nil {

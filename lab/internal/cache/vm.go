@@ -13,6 +13,9 @@ import (
 // Kernel is the part with Debian's kernel (vmlinuz), its modules and an initrd, for emulated hosts.
 const Kernel = "kernel"
 
+// Earlyoom is the part with Debian's earlyoom, which the guard is measured against.
+const Earlyoom = "earlyoom"
+
 //go:embed vm-init.sh
 var vmInit []byte
 
@@ -23,6 +26,9 @@ func (c Cache) VM(ctx context.Context) error {
 	}
 	err := need(ctx, map[string]string{"qemu-system-x86_64": "qemu-system-x86", "mkfs.ext4": "e2fsprogs", "depmod": "kmod"})
 	if err != nil {
+		return err
+	}
+	if err := c.part(Earlyoom, func(dir string) error { return debian("extract", "earlyoom")(ctx, dir) }); err != nil {
 		return err
 	}
 	return c.part(Kernel, func(dir string) error {

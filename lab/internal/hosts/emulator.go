@@ -30,7 +30,7 @@ func (h Host) createImage(ctx context.Context, layers []string) error {
 	)
 }
 
-// startEmulator uses software emulation, which also works inside a virtual machine.
+// startEmulator uses software emulation, which also works inside a virtual machine. It has no speculation to mitigate.
 func (h Host) startEmulator(ctx context.Context) error {
 	if err := h.lab.ip(ctx, "tuntap add "+h.Name()+" mode tap", "link set "+h.Name()+" up master br0"); err != nil {
 		return err
@@ -39,7 +39,8 @@ func (h Host) startEmulator(ctx context.Context) error {
 		"qemu-system-x86_64", "-accel", "tcg", "-m", "1024", "-nographic", "-no-reboot",
 		"-kernel", h.lab.Cache.Path(cache.Kernel, "vmlinuz"),
 		"-initrd", h.lab.Cache.Path(cache.Kernel, "initrd"),
-		"-append", fmt.Sprintf("quiet console=ttyS0 systemd.mask=serial-getty@ttyS0.service address=%s/24 gateway=%s", h.Address(), Desk),
+		"-append", fmt.Sprintf("quiet mitigations=off console=ttyS0 address=%s/24 gateway=%s", h.Address(), Desk)+
+			" systemd.mask=serial-getty@ttyS0.service systemd.mask=timers.target",
 		"-drive", "if=virtio,format=raw,file="+h.path("disk"),
 		"-drive", "if=virtio,format=raw,file="+h.path("swap"),
 		"-nic", fmt.Sprintf("tap,model=virtio,script=no,downscript=no,ifname=%s,mac=%s", h.Name(), h.mac()))

@@ -30,6 +30,15 @@ type Host struct {
 // Host returns host n, counted from 1.
 func (l Lab) Host(n int) Host { return Host{lab: l, N: n} }
 
+// First returns hosts 1 to n.
+func (l Lab) First(n int) []Host {
+	all := make([]Host, n)
+	for i := range all {
+		all[i] = l.Host(i + 1)
+	}
+	return all
+}
+
 // Name is the host's name, for ssh and for Kubernetes.
 func (h Host) Name() string { return "host" + strconv.Itoa(h.N) }
 
@@ -149,9 +158,17 @@ func (h Host) Halt() error {
 	return os.Remove(h.path("pid"))
 }
 
+// Destroy cuts the host's power, and removes its disk.
+func (h Host) Destroy() error {
+	if err := h.Halt(); err != nil {
+		return err
+	}
+	return os.RemoveAll(h.path())
+}
+
 // Command prepares a shell command, or with none a login, on the host.
 func (h Host) Command(ctx context.Context, script ...string) *exec.Cmd {
-	return h.lab.Command(ctx, append([]string{"ssh", "-F", h.lab.sshConfig(), h.Name()}, script...)...)
+	return h.lab.Command(ctx, append([]string{"ssh", "-F", h.lab.SSHConfig(), h.Name()}, script...)...)
 }
 
 // Run runs a shell command on the host and returns what it printed.

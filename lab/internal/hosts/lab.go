@@ -37,8 +37,10 @@ func Open() Lab {
 // Kubeconfig is the path of the cluster's kubeconfig. It exists once the cluster is complete.
 func (l Lab) Kubeconfig() string { return filepath.Join(l.Dir, "kubeconfig") }
 
-func (l Lab) sshConfig() string { return filepath.Join(l.Dir, "ssh_config") }
-func (l Lab) netns() string     { return "/run/netns/" + l.Name }
+// SSHConfig is the path of the ssh configuration that names the hosts.
+func (l Lab) SSHConfig() string { return filepath.Join(l.Dir, "ssh_config") }
+
+func (l Lab) netns() string { return "/run/netns/" + l.Name }
 
 // Running reports whether the lab's network exists.
 func (l Lab) Running() bool {
@@ -72,7 +74,7 @@ func (l Lab) Start(ctx context.Context) error {
 	fmt.Fprintf(&config, "Host *\n  User root\n  BatchMode yes\n  ConnectTimeout 20\n  LogLevel ERROR\n"+
 		"  IdentityFile %[1]s/id\n  UserKnownHostsFile %[1]s/known_hosts\n", l.Dir)
 	return errors.Join(
-		os.WriteFile(l.sshConfig(), []byte(config.String()), 0o600),
+		os.WriteFile(l.SSHConfig(), []byte(config.String()), 0o600),
 		os.WriteFile(filepath.Join(l.Dir, "known_hosts"), append([]byte("10.77.0.* "), hostKey...), 0o600),
 	)
 }

@@ -69,6 +69,28 @@ func Up(ctx context.Context, lab hosts.Lab, shape Shape) error {
 	return settle(ctx, lab, shape)
 }
 
+// Add boots a further host, and returns when its node is Ready.
+func Add(ctx context.Context, lab hosts.Lab, host hosts.Host, emulated bool) error {
+	shape := Shape{}
+	if emulated {
+		shape.Emulated = host.N
+	}
+	if err := boot(ctx, lab, host, shape); err != nil {
+		return err
+	}
+	join, err := lab.Host(1).Run(ctx, "kubeadm token create --print-join-command")
+	if err != nil {
+		return err
+	}
+	if join += skipChecks; emulated { // on cgroup v1, this setting would stop the kubelet
+		join += " && sed -i 's/^memorySwap: {}/memorySwap: {swapBehavior: LimitedSwap}/' /var/lib/kubelet/config.yaml && systemctl restart kubelet"
+	}
+	if _, err := host.Run(ctx, join); err != nil {
+		return err
+	}
+	return awaitReady(ctx, lab.Host(1), host)
+}
+
 func boot(ctx context.Context, lab hosts.Lab, host hosts.Host, shape Shape) error {
 	files, err := nodeFiles(lab, host)
 	if err != nil {
@@ -116,21 +138,24 @@ func nodeFiles(lab hosts.Lab, host hosts.Host) (map[string]string, error) {
 	})
 }
 
-// settle writes the kubeconfig last, so that its presence means a complete cluster.
-func settle(ctx context.Context, lab hosts.Lab, shape Shape) error {
+func awaitReady(ctx context.Context, controlPlane hosts.Host, nodes ...hosts.Host) error {
 	script := "export KUBECONFIG=/etc/kubernetes/admin.conf; kubectl wait --timeout=3m --for=condition=Ready"
-	for n := 1; n <= shape.Hosts; n++ {
-		script += " node/" + lab.Host(n).Name()
+	for _, node := range nodes {
+		script += " node/" + node.Name()
 	}
 	for _, workload := range []string{"daemonset/kube-proxy", "deployment/coredns"} {
 		script += fmt.Sprintf(" && kubectl -n kube-system rollout status --timeout=3m %s", workload)
 	}
 	// kubeadm join can return before its Node exists, and kubectl wait then fails at once.
-	err := sh.Until(ctx, "the nodes to be Ready", 6*time.Minute, func(ctx context.Context) error {
-		_, err := lab.Host(1).Run(ctx, script)
+	return sh.Until(ctx, "the nodes to be Ready", 6*time.Minute, func(ctx context.Context) error {
+		_, err := controlPlane.Run(ctx, script)
 		return err
 	})
-	if err != nil {
+}
+
+// settle writes the kubeconfig last, so that its presence means a complete cluster.
+func settle(ctx context.Context, lab hosts.Lab, shape Shape) error {
+	if err := awaitReady(ctx, lab.Host(1), lab.First(shape.Hosts)...); err != nil {
 		return err
 	}
 	config, err := lab.Host(1).Run(ctx, "cat /etc/kubernetes/admin.conf")

@@ -1,0 +1,115 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/version"
+	"skerry.dev/skerry/internal/yamlfile"
+)
+
+// OldestKubernetes is the first version whose kubeadm has all the phases that `up` runs.
+const OldestKubernetes = "v1.32.0"
+
+// KubernetesConfig is the part of skerry.yaml that `up` needs.
+type KubernetesConfig struct {
+	Version string `json:"version"`
+	// Files is a folder to lay over each host's root, or one that holds such a folder for each architecture.
+	Files string `json:"files"`
+	// Mirror stands in for the makers' download sites, as MIRROR/HOST/PATH.
+	Mirror string `json:"mirror"`
+	// These versions are downloaded if there is no Files.
+	Containerd string `json:"containerd"`
+	Runc       string `json:"runc"`
+	CNI        string `json:"cni"`
+
+	Tags   Tags          `json:"tags"`
+	Extras []ExtraConfig `json:"extras"`
+}
+
+// Tags are those of the control plane's images that do not follow Kubernetes's own version.
+type Tags struct {
+	Etcd    string `json:"etcd"`
+	CoreDNS string `json:"coredns"`
+	Pause   string `json:"pause"`
+}
+
+// Extra is something that cluster.yaml can ask for on a host, such as a GPU driver.
+type Extra struct {
+	Name string `json:"name"`
+	// Run are shell commands. They run as root once the files are in place, before the kubelet starts.
+	Run []string `json:"run,omitempty"`
+	// Check is a shell command that succeeds where Run has done its work.
+	Check string `json:"check,omitempty"`
+}
+
+// ExtraConfig is an Extra in skerry.yaml.
+type ExtraConfig struct {
+	Extra
+	Files string `json:"files"`
+}
+
+// Kubernetes is what a bundle holds to make hosts into nodes.
+type Kubernetes struct {
+	Version string     `json:"version"`
+	Tags    Tags       `json:"tags"`
+	Images  []Image    `json:"images"`
+	Files   []HostFile `json:"files"`
+	Extras  []Extra    `json:"extras,omitempty"`
+}
+
+// HostFile is a file for the hosts of one architecture, or for those that ask for one Extra.
+type HostFile struct {
+	Path  string         `json:"path"`
+	Mode  fs.FileMode    `json:"mode"`
+	Arch  string         `json:"arch,omitempty"`
+	Extra string         `json:"extra,omitempty"`
+	Blob  oci.Descriptor `json:"blob"`
+}
+
+// The repositories of the images that Tags are for.
+const (
+	EtcdImage    = "registry.k8s.io/etcd"
+	CoreDNSImage = "registry.k8s.io/coredns/coredns"
+	PauseImage   = "registry.k8s.io/pause"
+)
+
+// ImageNames returns the images that every node needs, and those that only a control plane does.
+func (k Kubernetes) ImageNames() (everywhere, controlPlane []string) {
+	own := func(name string) string { return "registry.k8s.io/kube-" + name + ":" + k.Version }
+	return []string{PauseImage + ":" + k.Tags.Pause, own("proxy"), CoreDNSImage + ":" + k.Tags.CoreDNS},
+		[]string{EtcdImage + ":" + k.Tags.Etcd, own("apiserver"), own("controller-manager"), own("scheduler")}
+}
+
+var fullVersion = regexp.MustCompile(`^v?\d+\.\d+\.\d+(-[0-9a-z.]+)?$`)
+
+func (k *KubernetesConfig) check(doc yamlfile.Node, report func(yamlfile.Node, error)) {
+	for field, value := range map[string]string{"version": k.Version, "containerd": k.Containerd, "runc": k.Runc, "cni": k.CNI} {
+		switch {
+		case field == "version" && value == "":
+			report(doc, errors.New("kubernetes needs a version, such as v1.34.3"))
+		case value != "" && !fullVersion.MatchString(value):
+			report(doc.Field(field), fmt.Errorf("%s must have three numbers, such as v1.34.3, and is %q", field, value))
+		case value != "" && field != "version" && k.Files != "":
+			report(doc.Field(field), fmt.Errorf("%s chooses a download, and with files nothing is downloaded\nleave one of them out", field))
+		}
+	}
+	if k.Version = "v" + strings.TrimPrefix(k.Version, "v"); version.Older(k.Version, OldestKubernetes) {
+		report(doc.Field("version"), fmt.Errorf("skerry builds clusters from %s on", OldestKubernetes))
+	}
+	extras, _ := doc.Field("extras").Items()
+	for i, extra := range k.Extras {
+		if len(validation.IsDNS1123Label(extra.Name)) > 0 {
+			report(extras[i], errors.New("an extra needs a name of lower-case letters, digits and dashes"))
+		} else if slices.ContainsFunc(k.Extras[:i], func(e ExtraConfig) bool { return e.Name == extra.Name }) {
+			report(extras[i], fmt.Errorf("two extras are named %s", extra.Name))
+		}
+	}
+}

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"skerry.dev/skerry/internal/guard"
+	"skerry.dev/skerry/internal/guard/ladder"
+	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/protect"
+)
+
+func addGuardSettings(f *pflag.FlagSet, s *ladder.Settings) {
+	d := ladder.Defaults
+	f.BoolVar(&s.Observe, "observe", false, "only report what the guard would do")
+	f.DurationVar(&s.Grace, "grace", d.Grace, "the longest that an evicted pod may take to stop")
+	f.DurationVar(&s.Calm, "calm", d.Calm, "how long a node must be calm before its taint is lifted")
+	f.IntVar(&s.MaxEvictions, "max-evictions", d.MaxEvictions, "the most evictions on one node in each --period")
+	f.DurationVar(&s.Period, "period", d.Period, "the span that --max-evictions counts in")
+	f.DurationVar(&s.EmergencyAfter, "emergency-after", 0, "delete the victim once budgets have refused every eviction for this long (default never)")
+	f.DurationVar(&s.KillAfter, "kill-after", 0, "kill a victim on its node if it has not gone after this long (default never)")
+}
+
+func (a *app) guardCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "guard", Short: "Protect nodes from memory and swap pressure", Args: arguments(0, 0), RunE: showHelp}
+	var settings ladder.Settings
+	// Pods of other versions' installations run these, so they must stay as they are.
+	run := &cobra.Command{Use: "run", Hidden: true, RunE: func(cmd *cobra.Command, _ []string) error { return guard.Serve(cmd.Context(), settings) }}
+	addGuardSettings(run.Flags(), &settings)
+	cmd.AddCommand(a.guardInstallCommand(), a.guardStatusCommand(), a.guardUninstallCommand(), run,
+		&cobra.Command{Use: "report", Hidden: true, RunE: func(cmd *cobra.Command, _ []string) error { return guard.PrintReport(cmd.Context(), a.Out) }},
+		&cobra.Command{Use: "record", Hidden: true, RunE: func(cmd *cobra.Command, _ []string) error { return guard.Record(cmd.Context(), a.Out) }})
+	return cmd
+}
+
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
+// manifestList is a document that kubectl, kustomize and GitOps tools read as the objects in it.
+type manifestList struct {
+	metav1.TypeMeta `json:",inline"`
+	Items           []*unstructured.Unstructured `json:"items"`
+}
+
+func listOf(objects []manifest.Object) manifestList {
+	list := manifestList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}}
+	for _, object := range objects {
+		list.Items = append(list.Items, object.Unstructured)
+	}
+	return list
+}
+
+func (a *app) guardInstallCommand() *cobra.Command {
+	var flags injectFlags
+	var options protect.Options
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Put the guard on every node, or change its settings",
+		Long: "Put the guard on every node, or change its settings.\n\n" +
+			"It needs no tuning and no registry. --dry-run -o yaml prints its manifests.",
+		Example: "  skerry guard install\n  skerry guard install --observe",
+		Args:    arguments(0, 0),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) (err error) {
+		if options.Inject, err = flags.options(a); err != nil {
+			return err
+		}
+		if err := options.Settings.Check(); err != nil {
+			return err
+		}
+		client, err := a.connect(ctx)
+		if err != nil {
+			return err
+		}
+		result, err := protect.Install(ctx, client, options)
+		if err == nil && flags.DryRun && a.output != "" {
+			return finish(a, listOf(result.Manifests), nil, nil)
+		}
+		return finish(a, result, err, func(w io.Writer) {
+			state := map[bool]string{false: "is guarded", true: "is observed"}[options.Settings.Observe]
+			if options.ImageOnly {
+				state = "has the guard's image"
+			}
+			for _, node := range result.Nodes {
+				if node.State == inject.Done || node.State == inject.Planned {
+					fmt.Fprintf(w, "node/%s %s%s\n", node.Name, state, dryRunMark(flags.DryRun))
+				} else {
+					fmt.Fprintf(w, "node/%s %s: %s\n", node.Name, node.State, node.Reason)
+				}
+			}
+		})
+	})
+	addGuardSettings(cmd.Flags(), &options.Settings)
+	cmd.Flags().BoolVar(&options.ImageOnly, "image-only", false, "deliver the guard's image, and leave its manifests to a GitOps tool")
+	flags.addStarting(cmd.Flags())
+	addDryRun(cmd.Flags(), &flags.DryRun)
+	return cmd
+}
+
+func (a *app) guardUninstallCommand() *cobra.Command {
+	var dryRun bool
+	cmd := &cobra.Command{Use: "uninstall", Short: "Take the guard and its taints out of the cluster", Args: arguments(0, 0)}
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		client, err := a.connect(ctx)
+		if err != nil {
+			return err
+		}
+		result, err := protect.Uninstall(ctx, client, dryRun, a.events())
+		return finish(a, result, err, func(w io.Writer) {
+			for _, node := range result.Cleared {
+				fmt.Fprintf(w, "node/%s cleared%s\n", node, dryRunMark(dryRun))
+			}
+			fmt.Fprintf(w, "the guard is uninstalled%s\n", dryRunMark(dryRun))
+		})
+	})
+	addDryRun(cmd.Flags(), &dryRun)
+	return cmd
+}
+
+type guardStatus struct {
+	Nodes []protect.NodeStatus `json:"nodes"`
+}
+
+func (a *app) guardStatusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show each node's pressure, its next victim, and what weakens the guard",
+		Args:  arguments(0, 0),
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			client, err := a.connect(ctx)
+			if err != nil {
+				return err
+			}
+			var s guardStatus
+			s.Nodes, err = protect.Status(ctx, client, a.events())
+			return finish(a, s, err, s.print)
+		}),
+	}
+}
+
+func (s guardStatus) print(w io.Writer) {
+	var rows [][]string
+	var notes remarks
+	for _, node := range s.Nodes {
+		row := []string{node.Name, "-", map[bool]string{true: "yes", false: "no"}[node.Tainted], "-", "-", "-", "-"}
+		if r := node.Report; r != nil {
+			row[1], row[3] = string(r.Reading.Cause), fmt.Sprintf("%.0f%%", 100*r.Reading.Stall)
+			row[4], row[5] = humanize.IBytes(uint64(r.Reading.Available)), humanize.IBytes(uint64(r.Reading.SwapUsed))
+			if len(r.Ranking) > 0 && r.Ranking[0].Spared == "" {
+				row[6] = r.Ranking[0].Name
+			}
+			if r.Observe {
+				notes.add(node.Name, "the guard only observes")
+			}
+			if r.Blocked != "" {
+				notes.add(node.Name, "evicting nothing: "+r.Blocked)
+			}
+			notes.add(node.Name, r.Weaknesses...)
+		}
+		for _, e := range node.State.Evictions {
+			notes.add(node.Name, fmt.Sprintf("evicted %s at %s UTC", e.Pod, when(e.At)))
+		}
+		notes.add(node.Name, node.Problem)
+		rows = append(rows, row)
+	}
+	table(w, "NODE\tPRESSURE\tTAINTED\tSTALL\tAVAILABLE\tSWAPPED\tNEXT VICTIM", rows)
+	notes.print(w)
+}

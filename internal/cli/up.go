@@ -1,0 +1,190 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/cluster"
+	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/machine"
+)
+
+// hostFlags are those of every command that logs in to the hosts.
+type hostFlags struct {
+	cluster.Options
+	file   string
+	inject injectFlags
+	yes    bool
+}
+
+func (o *hostFlags) add(f *pflag.FlagSet) {
+	f.StringVarP(&o.file, "config", "c", "cluster.yaml", "the `file` that lists the hosts")
+	f.StringVar(&o.SSH.Config, "ssh-config", "", "ssh's configuration `file`, in place of ~/.ssh/config")
+	o.inject.addAgent(f)
+	addDryRun(f, &o.DryRun)
+}
+
+func (o *hostFlags) options(ctx context.Context, a *app) (*cluster.Config, cluster.Options, error) {
+	options := o.Options
+	options.Events, options.Confirm, options.SSH.Batch = a.events(), a.confirm(ctx, o.yes), !a.hasTerminal()
+	options.Kubeconfig = a.kubeFlags.ToRawKubeConfigLoader().ConfigAccess().GetDefaultFilename()
+	if file := *a.kubeFlags.KubeConfig; file != "" {
+		options.Kubeconfig = file
+	}
+	config, err := cluster.ReadConfig(o.file)
+	if _, statErr := os.Stat(o.SSH.Config); o.SSH.Config != "" && statErr != nil {
+		err = errors.Join(err, fmt.Errorf("--ssh-config: %w", statErr))
+	}
+	if err == nil {
+		o.inject.StartTimeout = cmp.Or(o.inject.StartTimeout, inject.DefaultStartTimeout)
+		options.Deploy.Inject, err = o.inject.options(a)
+	}
+	return config, options, err
+}
+
+// upFlags are those of up and restore.
+type upFlags struct {
+	hostFlags
+	deploy deployFlags
+}
+
+func (o *upFlags) add(f *pflag.FlagSet) {
+	o.hostFlags.add(f)
+	o.deploy.addValues(f)
+	addWriting(f, &o.deploy.Apply)
+	f.BoolVar(&o.deploy.Apply.Wait, "wait", true, "wait until the bundle's objects are ready")
+	f.BoolVarP(&o.yes, "yes", "y", false, "remove hosts, or deploy an older version, without asking")
+}
+
+func (o *upFlags) run(ctx context.Context, a *app, cmd *cobra.Command, path string, backup *machine.Backup) error {
+	config, options, err := o.options(ctx, a)
+	if err != nil {
+		return err
+	}
+	b, err := bundle.OpenVerified(ctx, path, a.events())
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	d := o.deploy.Options
+	d.Inject, d.Confirm, d.Delivered = options.Deploy.Inject, options.Confirm, a.reportNodes
+	d.Apply.Events, d.Apply.DryRun, d.Inject.DryRun = a.events(), o.DryRun, o.DryRun
+	d.Apply.Namespace, d.Apply.EnforceNamespace = cmp.Or(*a.kubeFlags.Namespace, metav1.NamespaceDefault), *a.kubeFlags.Namespace != ""
+	if options.Deploy = d; !cmd.Flags().Changed("timeout") {
+		options.Deploy.Apply.Limit = defaultApplyLimit
+	}
+	result, err := cluster.Up(ctx, backup, b, config, options)
+	return finish(a, result, err, func(w io.Writer) {
+		if result.Deployed != nil {
+			printDeployed(w, *result.Deployed, o.DryRun)
+		}
+		if !o.DryRun {
+			fmt.Fprintf(w, "%s is up with Kubernetes %s: context %s in %s\n", result.Name, result.Kubernetes, result.Context, result.Kubeconfig)
+		}
+	})
+}
+
+func (a *app) upCommand() *cobra.Command {
+	var flags upFlags
+	cmd := &cobra.Command{
+		Use:   "up BUNDLE",
+		Short: "Make bare hosts a cluster, or bring one up to date, and deploy the bundle",
+		Long: "Make bare hosts a cluster, or bring one up to date, and deploy the bundle.\n\n" +
+			"It also joins and removes hosts, upgrades Kubernetes, and renews certificates.\nIt is safe to run again at any time.",
+		Example: "  skerry up site.skerry -c cluster.yaml --dry-run\n  skerry up site.skerry -c cluster.yaml",
+		Args:    arguments(1, 1),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error { return flags.run(ctx, a, cmd, args[0], nil) })
+	flags.add(cmd.Flags())
+	cmd.Flags().BoolVar(&flags.RenewCertificates, "renew-certificates", false, "renew them although less than half of their life is over")
+	return cmd
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	var flags upFlags
+	cmd := &cobra.Command{
+		Use:     "restore BACKUP BUNDLE",
+		Short:   "Make fresh hosts the cluster that a backup was taken of",
+		Example: "  skerry restore site.backup site.skerry -c cluster.yaml",
+		Args:    arguments(2, 2),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+		backup, err := cluster.OpenBackup(args[0])
+		if err != nil {
+			return err
+		}
+		defer backup.Close()
+		return flags.run(ctx, a, cmd, args[1], backup.Backup)
+	})
+	flags.add(cmd.Flags())
+	return cmd
+}
+
+func (a *app) backupCommand() *cobra.Command {
+	var flags hostFlags
+	cmd := &cobra.Command{
+		Use:     "backup FILE",
+		Short:   "Save etcd and the cluster's keys to a file on this machine",
+		Example: "  skerry backup site.backup -c cluster.yaml",
+		Args:    arguments(1, 1),
+	}
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+		config, options, err := flags.options(ctx, a)
+		if err != nil {
+			return err
+		}
+		saved, err := cluster.Backup(ctx, args[0], config, options)
+		return finish(a, saved, err, func(w io.Writer) {
+			if flags.DryRun {
+				fmt.Fprintf(w, "%s: a backup from %s%s\n", saved.File, saved.Host, dryRunMark(true))
+				return
+			}
+			fmt.Fprintf(w, "%s: %s from %s, verified\nIt holds the cluster's keys and Secrets, and no volume's data.\n", saved.File, size(saved.Size), saved.Host)
+		})
+	})
+	flags.add(cmd.Flags())
+	return cmd
+}
+
+func (a *app) resetCommand() *cobra.Command {
+	var flags hostFlags
+	cmd := &cobra.Command{Use: "reset", Short: "Destroy the cluster, and leave its hosts ready for a new up", Args: arguments(0, 0)}
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		config, options, err := flags.options(ctx, a)
+		if err != nil {
+			return err
+		}
+		result, err := cluster.Reset(ctx, config, options)
+		return finish(a, result, err, func(w io.Writer) {
+			fmt.Fprintf(w, "no host is in the cluster %s%s\n", result.Name, dryRunMark(flags.DryRun))
+		})
+	})
+	flags.add(cmd.Flags())
+	cmd.Flags().BoolVarP(&flags.yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+// hostCommand is what hosts run. Their units name it, so it must stay as it is.
+func (a *app) hostCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "host", Hidden: true}
+	cmd.AddCommand(&cobra.Command{
+		Use:  "stay",
+		RunE: func(cmd *cobra.Command, _ []string) error { return machine.Stay(cmd.Context()) },
+	}, &cobra.Command{
+		Use:  "serve HOME SSH_CONNECTION",
+		Args: arguments(2, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return machine.Serve(cmd.Context(), args[0], args[1], a.In, a.Out)
+		},
+	})
+	return cmd
+}

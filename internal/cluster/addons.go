@@ -1,0 +1,195 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/evict"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/machine"
+)
+
+// configuredAnnotation holds a digest of the configuration that an object of kubeadm's was made from.
+// kubeadm drops it when it rewrites the object, and fills in too many defaults for the contents to be compared.
+const configuredAnnotation = "skerry.dev/configuration"
+
+// object is one that kubeadm makes.
+type object struct {
+	resource        schema.GroupVersionResource
+	namespace, name string
+}
+
+func inSystem(resource schema.GroupVersionResource, name string) object {
+	return object{resource, metav1.NamespaceSystem, name}
+}
+
+var (
+	configMaps    = corev1.SchemeGroupVersion.WithResource("configmaps")
+	roleBindings  = rbacv1.SchemeGroupVersion.WithResource("rolebindings")
+	kubeadmConfig = inSystem(configMaps, "kubeadm-config")
+)
+
+// ensure runs a phase of kubeadm unless all its objects exist, and the first says that it was made from this configuration.
+func (j *job) ensure(ctx context.Context, action, phase string, objects ...object) error {
+	want := digest.FromString(render(j.shared()...)).Encoded()[:16]
+	done := j.client != nil
+	for i := 0; done && i < len(objects); i++ {
+		o := objects[i]
+		found, err := kube.Retry(ctx, func() (*metav1.PartialObjectMetadata, error) {
+			return j.client.Metadata.Resource(o.resource).Namespace(o.namespace).Get(ctx, o.name, metav1.GetOptions{})
+		})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+		done = err == nil && (i > 0 || found.Annotations[configuredAnnotation] == want)
+	}
+	if done {
+		return nil
+	}
+	if err := j.sendKubeadm(ctx, j.lead); err != nil {
+		return err
+	}
+	return j.do(ctx, nil, action, func(ctx context.Context) error {
+		for _, args := range []string{"config validate", "init phase " + phase} {
+			if err := j.lead.Kubeadm(ctx, machine.Kubeadm{Args: strings.Fields(args), Config: j.initConfig(j.lead)}); err != nil {
+				return err
+			}
+		}
+		_, err := kube.Merge(ctx, j.client.Metadata.Resource(objects[0].resource).Namespace(objects[0].namespace), objects[0].name,
+			kube.Change[struct{}]{Metadata: kube.Metadata{Annotations: map[string]*string{configuredAnnotation: &want}}})
+		return err
+	})
+}
+
+// sendKubeadm sends the bundle's kubeadm and the files that it reads, ahead of the programs that need a drain.
+func (j *job) sendKubeadm(ctx context.Context, h *host) error {
+	return j.send(ctx, h, slices.DeleteFunc(h.lacking(), func(f machine.File) bool {
+		return f.Path != machine.KubeadmPath && !strings.HasPrefix(f.Path, machine.Dir+"/")
+	}))
+}
+
+// storeConfiguration is where an upgrade begins: each node then takes what the cluster says.
+func (j *job) storeConfiguration(ctx context.Context) error {
+	// Once a host has the new version, the snapshot of the old one has been taken, and must stay.
+	if old := j.lead.facts.Node.PlaneVersion; old != "" && !slices.ContainsFunc(j.members(), func(h *host) bool { return h.facts.Node.PlaneVersion == j.kubernetes.Version }) {
+		name := "before-" + j.kubernetes.Version + ".backup"
+		err := j.do(ctx, j.lead, "save a backup of "+old+" as "+path.Join(machine.BackupDir, name), func(ctx context.Context) error { return j.lead.KeepBackup(ctx, name) })
+		if err != nil {
+			return err
+		}
+	}
+	err := j.ensure(ctx, "store kubeadm's configuration", "upload-config all",
+		kubeadmConfig, inSystem(configMaps, "kubelet-config"), inSystem(roleBindings, "kubeadm:kubelet-config"))
+	if err != nil {
+		return err
+	}
+	return j.ensure(ctx, "allow nodes to join", "bootstrap-token --skip-token-print",
+		object{roleBindings, metav1.NamespacePublic, "kubeadm:bootstrap-signer-clusterinfo"}, object{configMaps, metav1.NamespacePublic, "cluster-info"})
+}
+
+func (j *job) installAddons(ctx context.Context) error {
+	apps := appsv1.SchemeGroupVersion
+	if !j.config.skips("kube-proxy", "proxy") {
+		err := j.ensure(ctx, "install kube-proxy", "addon kube-proxy",
+			inSystem(configMaps, "kube-proxy"), inSystem(apps.WithResource("daemonsets"), "kube-proxy"), inSystem(roleBindings, "kube-proxy"))
+		if err != nil {
+			return err
+		}
+	}
+	if j.config.skips("coredns", "dns") {
+		return nil
+	}
+	return j.ensure(ctx, "install CoreDNS", "addon coredns",
+		inSystem(corev1.SchemeGroupVersion.WithResource("services"), "kube-dns"), inSystem(apps.WithResource("deployments"), "coredns"), inSystem(configMaps, "coredns"))
+}
+
+var dnsPods = &metav1.LabelSelector{MatchLabels: map[string]string{"k8s-app": "kube-dns"}}
+
+// verify returns when the nodes are Ready, and kube-proxy and DNS run.
+func (j *job) verify(ctx context.Context) error {
+	if j.DryRun {
+		return nil
+	}
+	if err := j.awaitNodes(ctx, j.staying(), "to be Ready", isReady); err != nil {
+		return fmt.Errorf("%w%s", err, map[string]string{machine.NetworkBundle: "\nwith network: bundle, the bundle must bring a CNI"}[j.config.foundation.Network])
+	}
+	waiting, cancel := context.WithTimeout(ctx, startLimit)
+	defer cancel()
+	defer j.Events.Idle("cluster")
+	pods, err := kube.Follow[*corev1.Pod](waiting, j.client.CoreV1().Pods(metav1.NamespaceSystem), kube.Filter{Labels: "k8s-app in (kube-proxy, kube-dns)"}, &j.changes)
+	if err != nil {
+		return err
+	}
+	images, _ := j.kubernetes.ImageNames()
+	var late []string
+	var dns []*corev1.Pod
+	err = j.changes.Until(waiting, func() (bool, error) {
+		runs := func(name, image string, among []*corev1.Pod) []*corev1.Pod {
+			why := ""
+			among = slices.DeleteFunc(among, func(pod *corev1.Pod) bool {
+				if pod.Spec.Containers[0].Image != image || pod.DeletionTimestamp != nil {
+					return true
+				}
+				why = cmp.Or(why, kube.Trouble(pod))
+				return !kube.PodReady(pod)
+			})
+			if len(among) == 0 {
+				late = append(late, strings.TrimSuffix(name+": "+why, ": "))
+			}
+			return among
+		}
+		if late = nil; !j.config.skips("coredns", "dns") {
+			dns = runs("CoreDNS", images[2], pods.List())
+		}
+		for _, h := range j.staying() {
+			if !j.config.skips("kube-proxy", "proxy") {
+				runs("kube-proxy on "+h.name, images[1], pods.Group(kube.OnNode(h.name)))
+			}
+		}
+		j.Events.Waitf(waiting, "cluster", "waiting for %s", event.Few(late))
+		return len(late) == 0, nil
+	})
+	if err != nil {
+		return fmt.Errorf("%s waiting for %s\nsee `kubectl -n kube-system get pods -o wide`", kube.Stopped(waiting), event.Few(late))
+	}
+	if len(dns) == 0 {
+		return nil
+	}
+	return j.spreadDNS(ctx, dns[0], pods.Group(kube.OnNode(dns[0].Spec.NodeName)))
+}
+
+// spreadDNS keeps one node's loss, or its drain, from taking all DNS along. Both pods land on whichever node is Ready first.
+func (j *job) spreadDNS(ctx context.Context, ready *corev1.Pod, neighbours []*corev1.Pod) error {
+	budgets := j.client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceSystem)
+	meta := kube.OwnMeta("skerry-coredns", "cluster")
+	if meta.Namespace = metav1.NamespaceSystem; len(j.staying()) == 1 { // there, a budget would make every drain stick
+		if _, err := budgets.Get(ctx, meta.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return nil
+		}
+		return kube.DeleteEach(ctx, meta.Name, budgets)
+	}
+	_, err := kube.Ensure(ctx, budgets, &policyv1.PodDisruptionBudget{ObjectMeta: meta, Spec: policyv1.PodDisruptionBudgetSpec{
+		Selector: dnsPods, MaxUnavailable: new(intstr.FromInt(1)), UnhealthyPodEvictionPolicy: new(policyv1.AlwaysAllow),
+	}})
+	for _, pod := range neighbours {
+		if err == nil && j.joined.Load() && pod != ready && pod.Labels["k8s-app"] == ready.Labels["k8s-app"] && pod.DeletionTimestamp == nil {
+			_, err = evict.Send(ctx, j.client, pod, evict.Request{Delete: true})
+		}
+	}
+	return err
+}

@@ -1,0 +1,145 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+
+	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/loader"
+	"skerry.dev/skerry/internal/machine"
+	"skerry.dev/skerry/internal/oci"
+)
+
+const (
+	auditPolicyFile = machine.Dir + "/audit-policy.yaml"
+	resolverFile    = machine.Dir + "/resolv.conf"
+	cniFile         = "/etc/cni/net.d/10-skerry.conflist"
+	unitDir         = "/etc/systemd/system/"
+	serviceUnit     = unitDir + machine.Service + ".service"
+)
+
+//go:embed files
+var embedded embed.FS
+
+func fileText(name string, values ...any) string {
+	data, _ := embedded.ReadFile("files/" + name) // it is compiled in
+	return fmt.Sprintf(string(data), values...)
+}
+
+// carried returns the bundle's files for a host. An extra's file wins over one of the same path.
+func (j *job) carried(h *host) []machine.File {
+	var files []machine.File
+	for _, f := range j.kubernetes.Files {
+		if f.Arch == h.Program.Arch || slices.Contains(h.Extras, f.Extra) {
+			files = append(files, machine.File{Path: f.Path, Mode: f.Mode, Blob: f.Blob, Store: j.bundle.Store})
+		}
+	}
+	return files
+}
+
+// filesOf returns all that a host should have, but the pod network's configuration, which waits for the node's range.
+func (j *job) filesOf(h *host) []machine.File {
+	files := []machine.File{
+		machine.TextFile(serviceUnit, fileText("skerry-host.service", strings.Join(h.Program.Command(machine.ProgramDir+"/current"), " "))),
+		machine.TextFile(unitDir+"containerd.service", fileText("containerd.service")),
+		machine.TextFile(unitDir+"kubelet.service", fileText("kubelet.service")),
+		machine.TextFile("/etc/containerd/config.toml", fileText("containerd.toml", bundle.PauseImage+":"+j.kubernetes.Tags.Pause, !h.facts.CanLowerOOMScore)),
+		machine.TextFile(machine.PatchDir+"/kubeletconfiguration+merge.yaml", j.kubeletPatch(h)),
+		machine.TextFile(resolverFile, fileText("resolv.conf")),
+	}
+	if h.isPlane() && j.config.audits() {
+		files = append(files, machine.TextFile(auditPolicyFile, fileText("audit-policy.yaml")))
+	}
+	byPath := map[string]machine.File{}
+	for _, file := range append(files, j.carried(h)...) {
+		byPath[file.Path] = file
+	}
+	return slices.SortedFunc(maps.Values(byPath), func(a, b machine.File) int { return cmp.Compare(a.Path, b.Path) })
+}
+
+// kubeletPatch adapts the cluster's kubelet configuration to one host. What the user has set stands, unless it would stop the kubelet.
+func (j *job) kubeletPatch(h *host) string {
+	given, patch := j.config.given(kubeletKind), document{}
+	if !h.facts.CgroupV2 {
+		patch["memorySwap"], patch["failCgroupV1"] = document{"swapBehavior": "NoSwap"}, false
+	} else if h.facts.Swap && given.at("memorySwap", "swapBehavior") == nil {
+		patch["memorySwap"] = document{"swapBehavior": "LimitedSwap"}
+	}
+	if given.at("resolvConf") == nil {
+		patch["resolvConf"] = cmp.Or(h.facts.Resolver, resolverFile)
+	}
+	return render(patch)
+}
+
+func cniConfig(h *host, podRange netip.Prefix) machine.File {
+	return machine.TextFile(cniFile, fileText("bridge.conflist", machine.Bridge, h.facts.MTU[h.address], podRange))
+}
+
+// extrasOf returns the commands for a host: those of its extras, then the site's own.
+func (j *job) extrasOf(h *host) []bundle.Extra {
+	extras := slices.DeleteFunc(slices.Clone(j.kubernetes.Extras), func(e bundle.Extra) bool { return !slices.Contains(h.Extras, e.Name) })
+	if len(h.Run) > 0 {
+		extras = append(extras, bundle.Extra{Name: "cluster.yaml", Run: h.Run})
+	}
+	return extras
+}
+
+// recipe is a digest of all that a node must be drained and restarted to take up. Skerry's own service is not among it.
+func (j *job) recipe(h *host) digest.Digest {
+	shared := j.shared()
+	parts := []string{j.kubernetes.Version, render(shared[1]), fmt.Sprint(j.extrasOf(h))}
+	if h.isPlane() {
+		parts = append(parts, render(shared[0]))
+	}
+	for _, file := range h.files {
+		if file.Path != serviceUnit {
+			parts = append(parts, file.Path, file.Blob.Digest.String())
+		}
+	}
+	return digest.FromString(strings.Join(parts, "\x00"))
+}
+
+// parcelsOf returns the images that a host needs before it is a node.
+func (j *job) parcelsOf(ctx context.Context, h *host) ([]agent.Parcel, error) {
+	names, planeNames := j.kubernetes.ImageNames()
+	if h.isPlane() {
+		names = append(planeNames, names...)
+	}
+	var parcels []agent.Parcel
+	for _, name := range names {
+		i := slices.IndexFunc(j.kubernetes.Images, func(image bundle.Image) bool { return image.Name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("the bundle lacks %s\npack it again", name)
+		}
+		parcels = append(parcels, agent.Parcel{Image: oci.Image{Name: name, Target: j.kubernetes.Images[i].Target, Store: j.bundle.Store}, System: true})
+	}
+	if !h.facts.Node.Joined { // this saves the agent a loader pod
+		parcels = append(parcels, agent.Parcel{Image: j.agentImage()})
+	}
+	for i, p := range parcels {
+		var err error
+		if parcels[i].Variant, err = p.Select(ctx, oci.Linux(h.Program.Arch)); err != nil {
+			return nil, fmt.Errorf("%s is %w\npack again with --platform linux/%s", p.Name, err, h.Program.Arch)
+		}
+	}
+	return parcels, nil
+}
+
+func (j *job) agentImage() oci.Image {
+	var build agent.Build
+	for _, arch := range loader.Architectures {
+		if i := slices.IndexFunc(j.staying(), func(h *host) bool { return h.Client != nil && h.Program.Arch == arch }); i >= 0 {
+			build.Programs = append(build.Programs, j.staying()[i].Program)
+		}
+	}
+	return build.Image()
+}

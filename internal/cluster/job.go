@@ -1,0 +1,229 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/loader"
+	"skerry.dev/skerry/internal/machine"
+)
+
+// stepLimit bounds each step but a drain and a transfer, which take as long as they take.
+const stepLimit = 10 * time.Minute
+
+// Options steer a job on the hosts.
+type Options struct {
+	SSH machine.SSH
+	// Kubeconfig is the file to merge the cluster into.
+	Kubeconfig        string
+	Deploy            deploy.Options
+	RenewCertificates bool
+	DryRun            bool
+	Events            event.Sink
+	// Confirm asks the operator, and returns an error unless they agree.
+	Confirm func(question string) error
+}
+
+// Step is something that was done to a host or the cluster, or in a dry run would be.
+type Step struct {
+	Host   string `json:"host,omitempty"`
+	Action string `json:"action"`
+	Error  string `json:"error,omitempty"`
+}
+
+// Result comes back from a failed run too.
+type Result struct {
+	Name       string         `json:"name"`
+	Kubernetes string         `json:"kubernetes,omitempty"`
+	Kubeconfig string         `json:"kubeconfig,omitempty"`
+	Context    string         `json:"context,omitempty"`
+	Steps      []Step         `json:"steps"`
+	Deployed   *deploy.Result `json:"deployed,omitempty"`
+}
+
+// host is a machine for the length of one job.
+type host struct {
+	HostConfig
+	*machine.Client       // nil if it cannot be reached
+	unreachable     error // why
+	skew            time.Duration
+	facts           machine.Facts // as it was found, unless a step has noted its own work
+
+	name     string
+	address  netip.Addr
+	files    []machine.File
+	parcels  []agent.Parcel
+	settings machine.Settings // as last stored
+	prepared func() error
+}
+
+type job struct {
+	Options
+	config *Config
+	hosts  []*host
+
+	bundle     *bundle.Bundle
+	kubernetes bundle.Kubernetes
+	backup     *machine.Backup // set for a restore
+
+	lead    *host        // a control plane that works
+	client  *kube.Client // nil in a dry run that finds no API server
+	nodes   kube.View[*corev1.Node]
+	changes kube.Signal
+	joined  atomic.Bool // some host has in this run
+
+	mu     sync.Mutex
+	result Result
+}
+
+// open logs in to every host and locks it. A host that fails is noted, and left to the caller.
+func open(ctx context.Context, config *Config, options Options, programs []loader.Program) *job {
+	j := &job{Options: options, config: config, result: Result{Name: config.foundation.Cluster, Steps: []Step{}}}
+	chosen := map[string]func() (loader.Program, error){}
+	for _, arch := range loader.Architectures {
+		chosen[arch] = sync.OnceValues(func() (loader.Program, error) {
+			program, ok := agent.Build{Programs: programs}.Program(arch)
+			var err error
+			if !ok {
+				program, ok, err = loader.Local(arch)
+			}
+			if err == nil && !ok {
+				err = fmt.Errorf("it is linux/%s, and there is no skerry for that here\n%s", arch, loader.BuildHint(arch))
+			}
+			return program, err
+		})
+	}
+	j.SSH.Events, j.SSH.Program = j.Events, func(arch string) (loader.Program, error) { return chosen[arch]() }
+	for _, h := range config.Hosts {
+		j.hosts = append(j.hosts, &host{HostConfig: h})
+	}
+	_ = each(j.hosts, func(h *host) error {
+		defer j.Events.Idle(h.SSH)
+		j.Events.Waitf(ctx, h.SSH, "logging in")
+		if h.Client, h.unreachable = j.SSH.Dial(ctx, h.SSH); h.unreachable == nil {
+			h.skew, h.unreachable = h.Lock(ctx, kube.Operator())
+		}
+		return nil
+	})
+	return j
+}
+
+// look gathers the facts of every host that was reached.
+func (j *job) look(ctx context.Context, query func(*host) machine.Query) {
+	_ = each(j.hosts, func(h *host) error {
+		if h.unreachable == nil {
+			ctx, cancel := context.WithTimeout(ctx, stepLimit)
+			defer cancel()
+			j.Events.Waitf(ctx, h.SSH, "looking at the host")
+			defer j.Events.Idle(h.SSH)
+			h.facts, h.unreachable = h.Facts(ctx, query(h))
+		}
+		if h.facts.Settings != nil {
+			h.settings = *h.facts.Settings
+		}
+		if h.unreachable != nil && h.Client != nil {
+			h.Close()
+			h.Client = nil
+		}
+		return nil
+	})
+}
+
+func (j *job) close() {
+	_ = each(j.hosts, func(h *host) error {
+		if h.Client != nil {
+			h.Close()
+		}
+		return nil
+	})
+}
+
+// parallelHosts keeps within what a bastion's sshd allows to log in at once.
+const parallelHosts = 10
+
+// each works on the hosts in parallel, and returns all their errors.
+func each(hosts []*host, work func(*host) error) error {
+	errs := make([]error, len(hosts))
+	var group errgroup.Group
+	group.SetLimit(parallelHosts)
+	for i, h := range hosts {
+		group.Go(func() error {
+			errs[i] = work(h)
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return errors.Join(errs...)
+}
+
+func (j *job) where(match func(*host) bool) []*host {
+	return slices.DeleteFunc(slices.Clone(j.hosts), func(h *host) bool { return !match(h) })
+}
+
+func (j *job) staying() []*host { return j.where(func(h *host) bool { return !h.Remove }) }
+
+// isOurs reports whether the host was reached, and is of this cluster.
+func (j *job) isOurs(h *host) bool {
+	return h.Client != nil && h.facts.Settings != nil && h.facts.Settings.Cluster == j.config.foundation.Cluster
+}
+
+// members are the hosts that have etcd's data, those that stay first.
+func (j *job) members() []*host {
+	found := j.where(func(h *host) bool { return j.isOurs(h) && h.facts.Node.EtcdData })
+	slices.SortStableFunc(found, func(a, b *host) int { return cmp.Compare(fmt.Sprint(a.Remove), fmt.Sprint(b.Remove)) })
+	return found
+}
+
+// do is the one gate that every change passes. It runs a step within stepLimit, or in a dry run only reports it. h is nil for the whole cluster.
+func (j *job) do(ctx context.Context, h *host, action string, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, stepLimit)
+	defer cancel()
+	return j.doUnbounded(ctx, h, action, step)
+}
+
+func (j *job) doUnbounded(ctx context.Context, h *host, action string, step func(context.Context) error) error {
+	record, subject := Step{Action: action}, "cluster"
+	if h != nil {
+		record.Host, subject = h.SSH, h.SSH
+	}
+	var err error
+	if !j.DryRun {
+		j.Events.Row(action).Waitf(ctx, subject, "%s", action)
+		err = step(ctx)
+		j.Events.Row(action).Idle(subject)
+	}
+	if err != nil {
+		record.Error, err = err.Error(), fmt.Errorf("%s: %s: %w", subject, action, err)
+	} else {
+		j.Events.Resultf("%s: %s%s", subject, action, map[bool]string{true: " (dry run)"}[j.DryRun])
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.result.Steps = append(j.result.Steps, record)
+	return err
+}
+
+// inTurn runs stages until one fails.
+func inTurn(ctx context.Context, stages ...func(context.Context) error) error {
+	for _, stage := range stages {
+		if err := stage(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/opencontainers/go-digest"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry.dev/skerry/internal/drain"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/machine"
+)
+
+func (j *job) rollPlanes(ctx context.Context) error  { return j.rollEach(ctx, true) }
+func (j *job) rollWorkers(ctx context.Context) error { return j.rollEach(ctx, false) }
+
+// rollEach brings nodes to the bundle's version and the file's configuration, one at a time, and stops at the first failure.
+func (j *job) rollEach(ctx context.Context, planes bool) error {
+	nodes := j.where(func(h *host) bool { return !h.Remove && h.facts.Node.Joined })
+	// Every node must have the new kube-proxy, CoreDNS and pause before anything asks for them.
+	if err := each(nodes, func(h *host) error { return h.prepared() }); err != nil {
+		return err
+	}
+	for _, h := range nodes {
+		if h.isPlane() == planes && j.needsRoll(h) {
+			if err := j.roll(ctx, h); err != nil {
+				return err
+			}
+		}
+	}
+	if planes {
+		return nil
+	}
+	return each(nodes, func(h *host) error { return j.releaseImages(ctx, h) })
+}
+
+func (j *job) roll(ctx context.Context, h *host) error {
+	action := "apply the new configuration"
+	if h.settings.Kubernetes != j.kubernetes.Version {
+		action = "upgrade to " + j.kubernetes.Version
+	}
+	return inTurn(ctx,
+		func(ctx context.Context) error { return j.checkQuorum(ctx, h) },
+		func(ctx context.Context) error { return j.drain(ctx, h, h.name) },
+		func(ctx context.Context) error { return j.sendKubeadm(ctx, h) },
+		func(ctx context.Context) error {
+			return j.do(ctx, h, action, func(ctx context.Context) error { return j.upgradeNode(ctx, h) })
+		},
+		func(ctx context.Context) error { return j.send(ctx, h, h.lacking()) },
+		func(ctx context.Context) error { return j.runHooks(ctx, h, true) },
+		func(ctx context.Context) error {
+			return j.do(ctx, h, "restart containerd and the kubelet", func(ctx context.Context) error { return j.restartNode(ctx, h) })
+		},
+		func(ctx context.Context) error {
+			return j.do(ctx, h, "return the node to service", func(ctx context.Context) error { return j.returnNode(ctx, h) })
+		})
+}
+
+// checkQuorum refuses to take a control plane down while another is not well.
+func (j *job) checkQuorum(ctx context.Context, h *host) error {
+	if !h.isPlane() || j.DryRun {
+		return nil
+	}
+	return each(j.members(), func(other *host) error {
+		if other == h || other.Remove {
+			return nil
+		}
+		if err := other.Await(ctx, machine.APIServer(other.address), startLimit); err != nil {
+			return fmt.Errorf("%s cannot be taken down, because of %s: %w", h.SSH, other.SSH, err)
+		}
+		return nil
+	})
+}
+
+// wasCordoned on a Node says that someone had cordoned it before `up` drained it, so that it stays so.
+const wasCordoned = "skerry.dev/was-cordoned"
+
+func (j *job) drain(ctx context.Context, h *host, name string) error {
+	node, ok := j.nodes.Get("", name)
+	if j.client != nil && (!ok || len(j.nodes.List()) == 1) { // a lone node's pods have nowhere to go, and outlive the restart
+		return nil
+	}
+	if limit := j.config.drainLimit; limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
+	}
+	options := j.config.drain
+	options.Nodes, options.Events = []string{name}, j.Events
+	return j.doUnbounded(ctx, h, "drain the node", func(ctx context.Context) error {
+		_, err := j.client.EditNode(ctx, name, func(n *corev1.Node) error {
+			if n.Annotations[wasCordoned] == "" {
+				n.Annotations[wasCordoned] = strconv.FormatBool(node.Spec.Unschedulable)
+			}
+			return nil
+		})
+		if err == nil {
+			_, err = drain.Run(ctx, j.client, options)
+		}
+		if err != nil {
+			return fmt.Errorf("%w\nthe flags of `skerry drain` go beneath `drain:` in cluster.yaml, such as deleteEmptyDirData: true", err)
+		}
+		return nil
+	})
+}
+
+func (j *job) upgradeNode(ctx context.Context, h *host) error {
+	if h.isPlane() {
+		err := h.SetUpPlane(ctx, machine.PlaneSetup{EncryptSecrets: j.config.foundation.EncryptSecrets, NewNames: true})
+		if err == nil {
+			err = h.Kubeadm(ctx, machine.Kubeadm{Args: []string{"init", "phase", "certs", "apiserver"}, Config: j.initConfig(h)})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return h.Kubeadm(ctx, machine.Kubeadm{Args: []string{"upgrade", "node"}, Config: j.upgradeConfig(h)})
+}
+
+// restartNode waits for the new kubelet's own report, since the old one's Ready stands for a while.
+func (j *job) restartNode(ctx context.Context, h *host) error {
+	before, err := kube.Retry(ctx, func() (*corev1.Node, error) { return j.client.CoreV1().Nodes().Get(ctx, h.name, metav1.GetOptions{}) })
+	if err == nil {
+		err = h.Restart(ctx, "containerd", "kubelet")
+	}
+	if err == nil && h.isPlane() {
+		err = h.Await(ctx, machine.APIServer(h.address), startLimit)
+	}
+	if err != nil {
+		return err
+	}
+	h.settings.Kubernetes = j.kubernetes.Version
+	return j.awaitNodes(ctx, []*host{h}, "to be Ready again", func(h *host, node *corev1.Node) bool {
+		return isReady(h, node) && readyCondition(node).LastHeartbeatTime.After(readyCondition(before).LastHeartbeatTime.Time)
+	})
+}
+
+func (j *job) returnNode(ctx context.Context, h *host) error {
+	if node, ok := j.nodes.Get("", h.name); ok && node.Annotations[wasCordoned] == "false" {
+		if _, err := drain.Uncordon(ctx, j.client, drain.Options{Nodes: []string{h.name}, ChunkSize: 500}); err != nil {
+			return err
+		}
+	}
+	_, err := j.client.EditNode(ctx, h.name, func(node *corev1.Node) error {
+		delete(node.Annotations, wasCordoned)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	h.settings.Applied = j.recipe(h)
+	return h.Configure(ctx, h.settings)
+}
+
+// releaseImages frees the disk of the version before. A container that still runs from it keeps its files.
+func (j *job) releaseImages(ctx context.Context, h *host) error {
+	if was := h.facts.Settings.Kubernetes; was == j.kubernetes.Version || j.DryRun {
+		return nil
+	}
+	var keep []digest.Digest
+	for _, p := range h.parcels {
+		keep = append(keep, p.Target.Digest)
+	}
+	return h.Release(ctx, keep)
+}

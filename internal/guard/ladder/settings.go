@@ -1,0 +1,42 @@
+// Package ladder decides what the guard does. It reads no file and no clock, so recorded traces replay through it.
+package ladder
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Settings are the operator's choices. The thresholds are not among them: they scale with the node.
+type Settings struct {
+	Observe      bool
+	Grace        time.Duration // the most that an evicted pod gets
+	Calm         time.Duration // before the taint is lifted
+	MaxEvictions int           // in each Period
+	Period       time.Duration
+	// EmergencyAfter is how long budgets may refuse every victim before one is deleted. Zero is for ever.
+	EmergencyAfter time.Duration
+	// KillAfter is how long the API server or the kubelet may fail to end a victim before the guard kills it. Zero is for ever.
+	KillAfter time.Duration
+}
+
+// Defaults are the settings without any flag.
+var Defaults = Settings{Grace: 5 * time.Second, Calm: time.Minute, MaxEvictions: 5, Period: 10 * time.Minute}
+
+// Check names every setting that makes no sense, or contradicts another.
+func (s Settings) Check() error {
+	var errs []error
+	refuse := func(bad bool, text string) {
+		if bad {
+			errs = append(errs, errors.New(text))
+		}
+	}
+	refuse(s.Grace < time.Second, "--grace must be 1s or more: with none, a pod leaves the API before it has stopped")
+	refuse(s.Calm < 2*window, fmt.Sprintf("--calm must be %s or more, or the taint would come and go between two readings", 2*window))
+	refuse(s.MaxEvictions < 1, "--max-evictions must be 1 or more; for a guard that never evicts, use --observe")
+	refuse(s.Period <= s.Grace, "--period must be longer than --grace, or it would limit nothing")
+	refuse(s.EmergencyAfter < 0 || s.KillAfter < 0, "--emergency-after and --kill-after cannot be negative")
+	refuse(s.KillAfter > 0 && s.KillAfter <= s.Grace, "--kill-after must be longer than --grace, or no pod could stop by itself")
+	refuse(s.Observe && s.EmergencyAfter+s.KillAfter > 0, "--observe only reports, so it excludes --emergency-after and --kill-after")
+	return errors.Join(errs...)
+}

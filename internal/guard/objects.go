@@ -1,0 +1,170 @@
+package guard
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/guard/ladder"
+	"skerry.dev/skerry/internal/kube"
+)
+
+// Installation is all that the guard's objects depend on.
+type Installation struct {
+	ladder.Settings
+	Build agent.Build
+	// Image, if set, is where a registry has the build's image. Otherwise the nodes have it, from their agents.
+	Image string
+}
+
+// Args are the flags that give a guard these settings.
+func Args(s ladder.Settings) []string {
+	args := []string{"--grace=" + s.Grace.String(), "--calm=" + s.Calm.String(), "--max-evictions=" + strconv.Itoa(s.MaxEvictions), "--period=" + s.Period.String()}
+	if s.Observe {
+		args = append(args, "--observe")
+	}
+	if s.EmergencyAfter > 0 {
+		args = append(args, "--emergency-after="+s.EmergencyAfter.String())
+	}
+	if s.KillAfter > 0 {
+		args = append(args, "--kill-after="+s.KillAfter.String())
+	}
+	return args
+}
+
+// Objects returns what installs the guard. The policy comes before the rights that it confines.
+func (in Installation) Objects() []kruntime.Object {
+	policy, binding := confinement()
+	return slices.Concat(
+		[]kruntime.Object{policy, binding},
+		kube.Account(Name, Component, in.rights()...),
+		[]kruntime.Object{in.daemonSet()})
+}
+
+func (in Installation) rights() []kube.Right {
+	rights := []kube.Right{{Verbs: "get list watch", Resource: "nodes"}, {Verbs: "list watch", Resource: "pods"}, {Verbs: "create", Resource: "events"}}
+	if !in.Observe {
+		rights = append(rights, kube.Right{Verbs: "patch", Resource: "nodes"}, kube.Right{Verbs: "create", Resource: "pods/eviction"},
+			kube.Right{Verbs: "get", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace, Name: Name})
+	}
+	if in.EmergencyAfter > 0 {
+		rights = append(rights, kube.Right{Verbs: "delete", Resource: "pods"})
+	}
+	return rights
+}
+
+func (in Installation) daemonSet() *appsv1.DaemonSet {
+	probe := func(path string, period, failures int32) *corev1.Probe {
+		// A kubelet under pressure is slow to ask, and must not restart the guard for that.
+		return &corev1.Probe{
+			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("metrics")}},
+			PeriodSeconds: period, TimeoutSeconds: 20, FailureThreshold: failures,
+		}
+	}
+	capabilities := []corev1.Capability{"IPC_LOCK"}
+	if in.KillAfter > 0 {
+		capabilities = append(capabilities, "KILL")
+	}
+	meta, annotations := kube.OwnMeta(Name, Component), in.Build.Annotations()
+	annotations["prometheus.io/scrape"], annotations["prometheus.io/port"] = "true", strconv.Itoa(port)
+	image, pull, nodes := in.Image, corev1.PullIfNotPresent, map[string]string{corev1.LabelOSStable: "linux"}
+	if image == "" {
+		image, pull, nodes = in.Build.Image().Name, corev1.PullNever, map[string]string{agent.NodeLabel: agent.NodeLoaded}
+	}
+	return &appsv1.DaemonSet{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "apps/v1", Kind: "DaemonSet"},
+		ObjectMeta: meta,
+		Spec: appsv1.DaemonSetSpec{
+			Selector:       &metav1.LabelSelector{MatchLabels: map[string]string{kube.ComponentLabel: Component}},
+			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("100%"))}},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels, Annotations: annotations},
+				Spec: corev1.PodSpec{
+					ServiceAccountName: Name, PriorityClassName: "system-node-critical", EnableServiceLinks: new(false),
+					NodeSelector: nodes, HostPID: in.KillAfter > 0, TerminationGracePeriodSeconds: new(int64(5)),
+					Tolerations: []corev1.Toleration{{Key: Taint.Key, Effect: Taint.Effect, Operator: corev1.TolerationOpExists}, {Operator: corev1.TolerationOpExists}},
+					Volumes:     []corev1.Volume{{Name: "cgroup", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/sys/fs/cgroup"}}}},
+					Containers: []corev1.Container{{
+						Name: Component, Image: image, ImagePullPolicy: pull,
+						Args:  append([]string{"guard", "run"}, Args(in.Settings)...),
+						Env:   []corev1.EnvVar{{Name: envNode, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "spec.nodeName"}}}},
+						Ports: []corev1.ContainerPort{{Name: "metrics", ContainerPort: port}},
+						// With no limit, nothing reclaims the guard's own cache, and the kernel never kills it for its size.
+						Resources:     corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("50m"), "memory": resource.MustParse("48Mi")}},
+						VolumeMounts:  []corev1.VolumeMount{{Name: "cgroup", MountPath: cgroupMount, ReadOnly: true, RecursiveReadOnly: new(corev1.RecursiveReadOnlyIfPossible)}},
+						LivenessProbe: probe("/healthz", 30, 5), ReadinessProbe: probe("/readyz", 5, 6),
+						TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+						SecurityContext: &corev1.SecurityContext{
+							RunAsUser:              new(int64(0)), // a capability reaches no other user
+							Capabilities:           &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: capabilities},
+							ReadOnlyRootFilesystem: new(true), AllowPrivilegeEscalation: new(false),
+							SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+						},
+					}},
+				},
+			},
+		},
+	}
+}
+
+// confinement keeps each guard to its own node's taint, note and pods. No policy sees which node an eviction is for.
+func confinement() (*admissionregistrationv1.ValidatingAdmissionPolicy, *admissionregistrationv1.ValidatingAdmissionPolicyBinding) {
+	same := func(part, free string) string {
+		return fmt.Sprintf(`variables.new%[1]s.all(k, k in [%[2]s] || k in variables.old%[1]s && variables.new%[1]s[k] == variables.old%[1]s[k]) && `+
+			`variables.old%[1]s.all(k, k in [%[2]s] || k in variables.new%[1]s)`, part, free)
+	}
+	var variables []admissionregistrationv1.Variable
+	for _, v := range [][2]string{
+		{"Metadata", "dyn(%s.metadata)"}, {"Spec", "dyn(%s.spec)"}, {"Annotations", "%s.metadata.?annotations.orValue({})"},
+		{"Taints", "dyn(%s.spec).?taints.orValue([]).filter(t, t.key != '" + Taint.Key + "' || t.effect != '" + string(Taint.Effect) + "')"},
+	} {
+		variables = append(variables,
+			admissionregistrationv1.Variable{Name: "new" + v[0], Expression: fmt.Sprintf(v[1], "object")},
+			admissionregistrationv1.Variable{Name: "old" + v[0], Expression: fmt.Sprintf(v[1], "oldObject")})
+	}
+	const isPod, own = "request.resource.resource == 'pods'", "request.userInfo.extra[?'authentication.kubernetes.io/node-name'].orValue([])"
+	rule := func(operation admissionregistrationv1.OperationType, kind string) admissionregistrationv1.NamedRuleWithOperations {
+		return admissionregistrationv1.NamedRuleWithOperations{RuleWithOperations: admissionregistrationv1.RuleWithOperations{
+			Operations: []admissionregistrationv1.OperationType{operation},
+			Rule:       admissionregistrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{kind}},
+		}}
+	}
+	const group = "admissionregistration.k8s.io/v1"
+	meta := kube.OwnClusterMeta(Name, Component)
+	return &admissionregistrationv1.ValidatingAdmissionPolicy{
+			TypeMeta: metav1.TypeMeta{APIVersion: group, Kind: "ValidatingAdmissionPolicy"}, ObjectMeta: meta,
+			Spec: admissionregistrationv1.ValidatingAdmissionPolicySpec{
+				FailurePolicy: new(admissionregistrationv1.Fail),
+				MatchConstraints: &admissionregistrationv1.MatchResources{ResourceRules: []admissionregistrationv1.NamedRuleWithOperations{
+					rule(admissionregistrationv1.Update, "nodes"), rule(admissionregistrationv1.Delete, "pods"),
+				}},
+				MatchConditions: []admissionregistrationv1.MatchCondition{{
+					Name: "guard", Expression: fmt.Sprintf("request.userInfo.username == 'system:serviceaccount:%s:%s'", kube.Namespace, Name),
+				}},
+				Variables: variables,
+				Validations: []admissionregistrationv1.Validation{{
+					Expression: fmt.Sprintf("(%s ? dyn(oldObject.spec).?nodeName.orValue('') : oldObject.metadata.name) in %s", isPod, own),
+					Message:    "a guard may act only on its own node",
+				}, {
+					Expression: strings.Join([]string{isPod + " || variables.newTaints == variables.oldTaints", same("Spec", "'taints'"),
+						same("Metadata", "'annotations', 'managedFields', 'resourceVersion', 'generation'"), same("Annotations", "'"+stateAnnotation+"'")}, " && "),
+					Message: "a guard may change only its own taint and annotation",
+				}},
+			},
+		}, &admissionregistrationv1.ValidatingAdmissionPolicyBinding{
+			TypeMeta: metav1.TypeMeta{APIVersion: group, Kind: "ValidatingAdmissionPolicyBinding"}, ObjectMeta: meta,
+			Spec: admissionregistrationv1.ValidatingAdmissionPolicyBindingSpec{
+				PolicyName: Name, ValidationActions: []admissionregistrationv1.ValidationAction{admissionregistrationv1.Deny},
+			},
+		}
+}

@@ -1,0 +1,130 @@
+// Package sense reads what the kernel says about a node's memory and that of its pods.
+package sense
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Sample is one reading of a node. Sizes are bytes. Counters only ever rise, and mean something only as differences.
+type Sample struct {
+	At    time.Time `json:"at"`
+	Total int64     `json:"total"`
+	// Available is the smaller of what the node has left, and what the pods together may still take.
+	Available int64 `json:"available"`
+	SwapUsed  int64 `json:"swapUsed,omitempty"`
+	// SwapFree leaves out zram, whose free space is no free memory.
+	SwapFree int64 `json:"swapFree,omitempty"`
+	// Outside is the memory in use that belongs to no pod. It is set with Pods.
+	Outside int64 `json:"outside,omitempty"`
+
+	NoPSI     bool          `json:"noPSI,omitempty"`
+	Stall     time.Duration `json:"stall"`             // counter: some task waited for memory
+	Halted    time.Duration `json:"halted"`            // counter: every task that had work did
+	Reclaimed int64         `json:"reclaimed"`         // counter: taken from someone because the node was short
+	Squeezes  int64         `json:"squeezes,omitzero"` // counter: the pods together hit their limit
+	Refaulted int64         `json:"refaulted"`         // counter: taken, and then needed again
+	SwappedIn int64         `json:"swappedIn"`         // counter: the part of Refaulted that came from swap
+	OOMKills  int64         `json:"oomKills,omitzero"` // counter
+
+	// Pods is nil if they were not read.
+	Pods map[types.UID]Usage `json:"pods,omitempty"`
+	// Unreadable counts the pods that were left out because their figures made no sense.
+	Unreadable int `json:"unreadable,omitzero"`
+}
+
+// Usage is one reading of a pod.
+type Usage struct {
+	WorkingSet int64         `json:"workingSet"` // as the kubelet counts it
+	Held       int64         `json:"held"`       // what is resident and is no cache
+	Swap       int64         `json:"swap,omitzero"`
+	SwapRoom   int64         `json:"swapRoom,omitzero"`  // how much more it may swap
+	Limit      int64         `json:"limit,omitzero"`     // 0 if there is none
+	Stall      time.Duration `json:"stall,omitzero"`     // counter
+	LimitHits  int64         `json:"limitHits,omitzero"` // counter: it, or a container of it, pressed on its own limit
+}
+
+// Frees is what the pod's end would give back.
+func (u Usage) Frees() int64 { return u.Held + u.Swap }
+
+// Reader reads a node through three of its folders. One goroutine may use it at a time.
+type Reader struct {
+	Proc, Sys, Cgroup string
+
+	tree  tree
+	zram  bool
+	noPSI bool
+}
+
+// Read takes a sample. The totals are read each time, since swap and memory can be added to a running node.
+func (r *Reader) Read(now time.Time, withPods bool) (Sample, error) {
+	var f files
+	memory, vm := f.counters(r.Proc, "meminfo"), f.counters(r.Proc, "vmstat")
+	page := int64(os.Getpagesize())
+	swappedIn := max(vm["workingset_refault_anon"], vm["pswpin"]+vm["zswpin"]) // pswpin misses what zswap answered
+	s := Sample{
+		At: now, Total: memory["MemTotal"], Available: memory["MemAvailable"], SwapUsed: max(memory["SwapTotal"]-memory["SwapFree"]-memory["SwapCached"], 0),
+		Reclaimed: page * (vm["pgsteal_kswapd"] + vm["pgsteal_direct"]), // reclaim inside a cgroup's limit is not in these
+		Refaulted: page * (swappedIn + vm["workingset_refault_file"] + vm["workingset_refault"]),
+		SwappedIn: page * swappedIn, OOMKills: vm["oom_kill"],
+	}
+	if r.zram = false; memory["SwapTotal"] > 0 {
+		s.SwapFree, r.zram = f.swaps(r.Proc)
+	}
+	var hasPSI bool
+	s.Stall, hasPSI = f.stall(r.Proc, "pressure/memory", "some")
+	s.Halted, _ = f.stall(r.Proc, "pressure/memory", "full")
+	s.NoPSI, r.noPSI = !hasPSI, !hasPSI
+	_, knowsAvailable := memory["MemAvailable"]
+	_, knowsSwapping := vm["pgfault"]
+	switch {
+	case f.err != nil:
+		return s, f.err
+	case !knowsAvailable || !knowsSwapping:
+		return s, errors.New("meminfo or vmstat is cut short")
+	case s.Total == 0 || s.Available > s.Total || memory["SwapFree"] > memory["SwapTotal"] || s.SwapFree > memory["SwapTotal"]:
+		return s, fmt.Errorf("meminfo is impossible: %d of %d bytes available, %d of %d in swap", s.Available, s.Total, s.SwapUsed, memory["SwapTotal"])
+	}
+	if s.SwapFree > 0 {
+		s.SwapFree += memory["SwapCached"] // these pages have their place in swap already
+	}
+	inUse := s.Total - s.Available + s.SwapUsed
+	if r.tree.pods == "" || withPods {
+		r.tree = findTree(r.Cgroup, r.tree)
+	}
+	if r.tree.pods == "" {
+		return s, nil
+	}
+	r.tree.readAll(&s)
+	if withPods {
+		r.tree.readPods(&s)
+		for _, pod := range s.Pods {
+			inUse -= pod.Frees()
+		}
+		s.Outside = max(inUse, 0)
+	}
+	return s, nil
+}
+
+// Weaknesses says what the guard cannot see on this node, as of the last Read.
+func (r *Reader) Weaknesses() []string {
+	var found []string
+	add := func(weak bool, text string) {
+		if weak {
+			found = append(found, text)
+		}
+	}
+	zswap, _ := os.ReadFile(filepath.Join(r.Sys, "module/zswap/parameters/enabled"))
+	add(r.noPSI, "PSI is off, so harm is judged by refaults and swap counters; boot with psi=1")
+	add(r.tree.pods == "", "no cgroup of pods was found, so the guard can taint and cannot evict")
+	add(r.tree.v1, "cgroup v1 shows no stalls of single pods, so only the node's count")
+	add(r.zram, "swap is on zram, whose free space is not counted as room")
+	add(bytes.HasPrefix(zswap, []byte("Y")), "zswap is on, so swapping frees less memory than it moves")
+	return found
+}

@@ -1,0 +1,113 @@
+package machine
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	etcdpb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/status"
+
+	"skerry.dev/skerry/internal/kube"
+)
+
+// Member is a member of etcd.
+type Member struct {
+	ID      uint64
+	Name    string // empty until it has started
+	PeerURL string
+	Learner bool
+}
+
+// PeerURL is where the etcd on a host listens for the others.
+func PeerURL(address netip.Addr) string {
+	return "https://" + netip.AddrPortFrom(address, 2380).String()
+}
+
+// withEtcd calls use with a connection to this host's etcd, and again for as long as etcd says that it is not ready for that.
+func withEtcd(ctx context.Context, use func(*grpc.ClientConn) error) error {
+	identity, err := tls.LoadX509KeyPair(PKI+"/etcd/healthcheck-client.crt", PKI+"/etcd/healthcheck-client.key")
+	if err != nil {
+		return err
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(text(PKI + "/etcd/ca.crt")))
+	conn, err := grpc.NewClient("passthrough:///127.0.0.1:2379",
+		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{identity}})),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}, MinConnectTimeout: 10 * time.Second}))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	for pause := (kube.Backoff{Max: 250 * time.Millisecond}); ; {
+		err := use(conn)
+		if err == nil {
+			return nil
+		}
+		passing := status.Code(err) == codes.Unavailable || errors.Is(err, rpctypes.ErrGRPCLearnerNotReady) || errors.Is(err, rpctypes.ErrGRPCMemberNotEnoughStarted)
+		if !passing || pause.Wait(ctx, nil) != nil {
+			return fmt.Errorf("etcd: %s", status.Convert(err).Message())
+		}
+	}
+}
+
+func listMembers(ctx context.Context, conn *grpc.ClientConn) ([]Member, error) {
+	list, err := etcdpb.NewClusterClient(conn).MemberList(ctx, &etcdpb.MemberListRequest{Linearizable: true})
+	var members []Member
+	for _, m := range list.GetMembers() {
+		members = append(members, Member{ID: m.ID, Name: m.Name, PeerURL: strings.Join(m.PeerURLs, ","), Learner: m.IsLearner})
+	}
+	return members, err
+}
+
+// MemberChange is what a peer URL should be in etcd.
+type MemberChange struct {
+	PeerURL string // empty to change nothing
+	Become  Standing
+}
+
+// Standing is a place in etcd.
+type Standing string
+
+// A new member is a Learner first, so that one that never starts costs no quorum.
+const (
+	Absent  Standing = "absent"
+	Learner Standing = "learner"
+	Voter   Standing = "voter"
+)
+
+// members makes a change, and returns the members as a quorum has confirmed them.
+func (*server) members(ctx context.Context, change MemberChange) (members []Member, err error) {
+	err = withEtcd(ctx, func(conn *grpc.ClientConn) error {
+		for cluster := etcdpb.NewClusterClient(conn); ; {
+			if members, err = listMembers(ctx, conn); err != nil {
+				return err
+			}
+			switch i := slices.IndexFunc(members, func(m Member) bool { return m.PeerURL == change.PeerURL }); {
+			case change.Become == Absent && i >= 0:
+				_, err = cluster.MemberRemove(ctx, &etcdpb.MemberRemoveRequest{ID: members[i].ID})
+			case change.Become == Learner && i < 0:
+				_, err = cluster.MemberAdd(ctx, &etcdpb.MemberAddRequest{PeerURLs: []string{change.PeerURL}, IsLearner: true})
+			case change.Become == Voter && i >= 0 && members[i].Learner:
+				_, err = cluster.MemberPromote(ctx, &etcdpb.MemberPromoteRequest{ID: members[i].ID})
+			default:
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+		}
+	})
+	return members, err
+}

@@ -1,0 +1,271 @@
+package machine
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+)
+
+// Query says what else to look at.
+type Query struct {
+	Files  []string
+	Checks []string // shell commands of extras
+}
+
+// Facts is what is true on a host.
+type Facts struct {
+	Hostname, MachineID string
+	CPUs                int
+	Memory              int64
+	FreeVar, FreeUsr    int64
+	NoExec              []string // folders that must run programs, and cannot
+	Systemd, Container  bool
+	KernelConfig        bool // kubeadm can read it
+	CgroupV2, Swap      bool
+	CanLowerOOMScore    bool
+	MissingControllers  []string
+	MissingPrograms     []string
+	SELinux             bool // enforcing
+	Firewalld           bool
+	FirewallTrusts      []netip.Prefix // the sources of its zone "trusted"
+
+	Addresses []netip.Prefix // of interfaces that pods did not bring
+	MTU       map[netip.Addr]int
+	Networks  []netip.Prefix // those, and what the host has routes to
+	ReachedAt netip.Addr     // by this session
+	Listening []int
+	// Resolver is a file that names a DNS server that pods could use, or "".
+	Resolver string
+
+	Settings         *Settings
+	OtherKubernetes  string // evidence of one, if Settings is nil
+	OtherRuntime     string
+	Files            map[string]digest.Digest // those of the query that exist
+	FailedChecks     []string
+	Stopped          []string // units that are not both enabled and running
+	Replaced         []string // units whose program has been replaced since they started
+	ServiceIsCurrent bool
+	NetworkIsApplied bool
+	Node             NodeFacts
+}
+
+// NodeFacts is how far kubeadm has come on a host.
+type NodeFacts struct {
+	CA         digest.Digest // "" if it has none
+	Joined     bool          // the kubelet has its configuration and credentials
+	EverServed bool          // it has had more pods than a control plane's own, so an API server once answered
+	EtcdData   bool
+	// PlaneVersion is that of the API server's manifest. PlaneIsWhole also needs the other manifests, and every key.
+	PlaneVersion string
+	PlaneIsWhole bool
+	Kubelet      Validity
+	Plane        Validity // of the certificate that ends first
+	StalePods    bool     // some of the control plane started before its certificates were renewed
+}
+
+// Units are those that make a host a node, in the order in which they start.
+var Units = []string{Service, "containerd", "kubelet"}
+
+func (s *server) facts(ctx context.Context, query Query) (Facts, error) {
+	f := Facts{
+		MachineID: text("/etc/machine-id"), CPUs: runtime.NumCPU(), Systemd: exists("/run/systemd/system"),
+		Container: exists("/run/systemd/container"), SELinux: text("/sys/fs/selinux/enforce") == "1",
+		Swap: strings.Contains(text("/proc/swaps"), "\n"), ReachedAt: s.reachedAt, Files: map[string]digest.Digest{}, MTU: map[netip.Addr]int{},
+	}
+	var err error
+	if f.Settings, err = readSettings(); err != nil {
+		return f, err
+	}
+	f.Hostname, _ = os.Hostname()
+	f.readSystem()
+	if f.Systemd {
+		f.readUnits(ctx)
+	}
+	if err := f.readNetwork(ctx); err != nil {
+		return f, err
+	}
+	for _, name := range query.Files {
+		if file, err := os.Open(name); err == nil {
+			f.Files[name], _ = digest.FromReader(bufio.NewReaderSize(file, 1<<20)) // one that cannot be read counts as different
+			file.Close()
+		}
+	}
+	f.Node = nodeFacts()
+	if f.Settings == nil {
+		f.findOthers(ctx)
+	} else {
+		link, _ := os.Readlink(currentProgram)
+		f.ServiceIsCurrent = link == filepath.Base(s.home) && !slices.Contains(f.Stopped, Service) && !slices.Contains(f.Replaced, Service)
+		changes, err := networkChanges(ctx, *f.Settings)
+		f.NetworkIsApplied = err == nil && len(changes) == 0
+		for _, check := range query.Checks {
+			if _, err := run(ctx, "sh", "-ec", check); err != nil {
+				f.FailedChecks = append(f.FailedChecks, check)
+			}
+		}
+	}
+	if f.Node.PlaneIsWhole && !slices.Contains(f.Stopped, "containerd") {
+		stale, _ := s.stalePods(ctx)
+		f.Node.StalePods = len(stale) > 0
+	}
+	return f, nil
+}
+
+// field returns the first word after a line's prefix.
+func field(content, prefix string) string {
+	for line := range strings.Lines(content) {
+		if rest, ok := strings.CutPrefix(line, prefix); ok && len(strings.Fields(rest)) > 0 {
+			return strings.Fields(rest)[0]
+		}
+	}
+	return ""
+}
+
+func (f *Facts) readSystem() {
+	kilobytes, _ := strconv.ParseInt(field(text("/proc/meminfo"), "MemTotal:"), 10, 64)
+	f.Memory = kilobytes << 10
+	const sysResource = 1 << 24
+	capabilities, _ := strconv.ParseUint(field(text("/proc/self/status"), "CapEff:"), 16, 64)
+	f.CanLowerOOMScore = capabilities&sysResource != 0
+	f.FreeVar, _ = disk("/var/lib/containerd")
+	f.FreeUsr, _ = disk("/usr/local/bin")
+	for _, dir := range []string{"/usr/local/bin", "/opt/cni/bin", "/var/lib/containerd", kubeletDir} {
+		if _, canExecute := disk(dir); !canExecute {
+			f.NoExec = append(f.NoExec, dir)
+		}
+	}
+	f.KernelConfig = exists("/proc/config.gz") || exists("/boot/config-"+text("/proc/sys/kernel/osrelease"))
+	f.CgroupV2 = exists("/sys/fs/cgroup/cgroup.controllers")
+	for _, controller := range []string{"cpu", "cpuset", "memory", "pids"} {
+		if !slices.Contains(strings.Fields(text("/sys/fs/cgroup/cgroup.controllers")), controller) && (f.CgroupV2 || !exists("/sys/fs/cgroup/"+controller) && !exists("/sys/fs/cgroup/cpu,cpuacct")) {
+			f.MissingControllers = append(f.MissingControllers, controller)
+		}
+	}
+	for _, program := range []string{"ip", "iptables", "mount", "nsenter"} {
+		if _, err := exec.LookPath(program); err != nil {
+			f.MissingPrograms = append(f.MissingPrograms, program)
+		}
+	}
+}
+
+func (f *Facts) readUnits(ctx context.Context) {
+	for _, unit := range append([]string{"firewalld"}, Units...) {
+		state, _ := run(ctx, "systemctl", "show", "--property=ActiveState,UnitFileState,MainPID", unit)
+		active := field(state, "ActiveState=") == "active"
+		program, _ := os.Readlink("/proc/" + field(state, "MainPID=") + "/exe")
+		switch {
+		case unit == "firewalld":
+			f.Firewalld = active
+		case !active || field(state, "UnitFileState=") != "enabled":
+			f.Stopped = append(f.Stopped, unit)
+		case strings.HasSuffix(program, " (deleted)"):
+			f.Replaced = append(f.Replaced, unit)
+		}
+	}
+	if f.Firewalld {
+		sources, _ := run(ctx, "firewall-cmd", "--zone=trusted", "--list-sources")
+		for source := range strings.FieldsSeq(sources) {
+			f.FirewallTrusts = append(f.FirewallTrusts, parseRange(source))
+		}
+	}
+}
+
+// parseRange takes a single address too. It returns the zero Prefix for anything else.
+func parseRange(s string) netip.Prefix {
+	if address, err := netip.ParseAddr(s); err == nil {
+		return netip.PrefixFrom(address, address.BitLen())
+	}
+	prefix, _ := netip.ParsePrefix(s)
+	return prefix
+}
+
+func (f *Facts) readNetwork(ctx context.Context) error {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return err
+	}
+	for _, link := range interfaces {
+		addresses, _ := link.Addrs()
+		for _, address := range addresses {
+			if prefix := parseRange(address.String()); prefix.Addr().IsGlobalUnicast() && link.Flags&net.FlagUp != 0 && link.Name != Bridge {
+				f.Addresses, f.Networks = append(f.Addresses, prefix), append(f.Networks, prefix.Masked())
+				f.MTU[prefix.Addr()] = link.MTU
+			}
+		}
+	}
+	routes, _ := listRoutes(ctx, "-4") // without ip, the preflight says so
+	for _, route := range routes {
+		// A route as wide as half of all addresses is a VPN's way to say "default".
+		if prefix := parseRange(route.Dst); prefix.Bits() > 1 && route.Protocol != routeProtocol && !slices.Contains(f.Networks, prefix) {
+			f.Networks = append(f.Networks, prefix)
+		}
+	}
+	for line := range strings.Lines(text("/proc/net/tcp") + "\n" + text("/proc/net/tcp6")) {
+		const listening = "0A"
+		if fields := strings.Fields(line); len(fields) > 3 && fields[3] == listening {
+			port, _ := strconv.ParseInt(fields[1][strings.LastIndex(fields[1], ":")+1:], 16, 32)
+			f.Listening = append(f.Listening, int(port))
+		}
+	}
+	for _, file := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
+		if server, err := netip.ParseAddr(field(text(file), "nameserver")); err == nil && !server.IsLoopback() {
+			f.Resolver = cmp.Or(f.Resolver, file)
+		}
+	}
+	return nil
+}
+
+func (f *Facts) findOthers(ctx context.Context) {
+	for _, sign := range []string{kubeletConfig, PKI + "/ca.key", etcdDir + "/member", "/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent", "/var/lib/k0s/kubelet.conf"} {
+		if exists(sign) {
+			f.OtherKubernetes = cmp.Or(f.OtherKubernetes, sign)
+		}
+	}
+	if exists("/var/lib/containerd/io.containerd.metadata.v1.bolt") {
+		f.OtherRuntime = "has containerd's data in /var/lib/containerd"
+	}
+	if _, err := run(ctx, "systemctl", "is-active", "containerd"); err == nil {
+		f.OtherRuntime = "runs containerd"
+	}
+}
+
+// planeParts are the static pods of a control plane.
+var planeParts = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+
+var apiServerImage = regexp.MustCompile(`image: \S+/kube-apiserver:(\S+)`)
+
+func nodeFacts() NodeFacts {
+	logs, _ := filepath.Glob(etcdDir + "/member/wal/*.wal") // until etcd has written one, it would found a cluster of its own
+	n := NodeFacts{EtcdData: len(logs) > 0, Kubelet: validityOf(kubeletCert), PlaneIsWhole: true}
+	if ca, err := firstCertificate(PKI + "/ca.crt"); err == nil {
+		n.CA = digest.FromBytes(ca.Raw)
+	}
+	n.Joined = n.CA != "" && !n.Kubelet.Until.IsZero() && text(kubeletConfig) != "" && text(kubeletDir+"/config.yaml") != "" && exists(kubeletDir+"/kubeadm-flags.env")
+	pods, _ := os.ReadDir(kubeletDir + "/pods")
+	n.EverServed = len(pods) > len(planeParts)
+	if match := apiServerImage.FindStringSubmatch(text(manifestDir + "/kube-apiserver.yaml")); match != nil {
+		n.PlaneVersion = match[1]
+	}
+	for _, part := range planeParts {
+		n.PlaneIsWhole = n.PlaneIsWhole && text(manifestDir+"/"+part+".yaml") != ""
+	}
+	for _, file := range planeCredentials {
+		validity := validityOf(file)
+		if n.PlaneIsWhole = n.PlaneIsWhole && !validity.Until.IsZero(); n.Plane.Until.IsZero() || validity.Until.Before(n.Plane.Until) {
+			n.Plane = validity
+		}
+	}
+	return n
+}

@@ -1,0 +1,127 @@
+// Package protect installs the guard, asks it how the nodes are, and takes it out again.
+package protect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
+
+	"skerry.dev/skerry/internal/apply"
+	"skerry.dev/skerry/internal/event"
+	"skerry.dev/skerry/internal/guard"
+	"skerry.dev/skerry/internal/guard/ladder"
+	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/version"
+)
+
+// oldest is the first Kubernetes whose tokens name their node, and whose admission policies can check that.
+const oldest = "1.30.0-0"
+
+// Options steer an installation.
+type Options struct {
+	Settings ladder.Settings
+	Inject   inject.Options
+	// ImageOnly delivers the guard's image, and leaves its objects to a GitOps tool.
+	ImageOnly bool
+}
+
+// Installed comes back from a failed run too.
+type Installed struct {
+	inject.Result
+	// Manifests are the guard's objects, with their namespace.
+	Manifests []manifest.Object `json:"-"`
+}
+
+var installRights = []kube.Right{
+	{Verbs: "get list create patch", Resource: "serviceaccounts", Namespace: kube.Namespace},
+	{Verbs: "get list watch create patch", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace},
+	{Verbs: "get list create patch escalate bind", Group: rbacv1.GroupName, Resource: "roles", Namespace: kube.Namespace},
+	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "rolebindings", Namespace: kube.Namespace},
+	{Verbs: "get list create patch escalate bind", Group: rbacv1.GroupName, Resource: "clusterroles"},
+	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "clusterrolebindings"},
+	{Verbs: "get list create patch", Group: admissionregistrationv1.GroupName, Resource: "validatingadmissionpolicies"},
+	{Verbs: "get list create patch", Group: admissionregistrationv1.GroupName, Resource: "validatingadmissionpolicybindings"},
+}
+
+// Install puts the guard's image on every node, and returns when a guard is ready on each one that is up.
+func Install(ctx context.Context, client *kube.Client, options Options) (Installed, error) {
+	var done Installed
+	if version.Older(client.Version, oldest) {
+		return done, fmt.Errorf("the guard needs Kubernetes 1.30 or later, and the cluster runs %s\nno earlier one can keep a guard to its own node", client.Version)
+	}
+	writes := !options.Inject.DryRun && !options.ImageOnly
+	if writes {
+		if err := client.Require(ctx, "installing the guard", installRights...); err != nil {
+			return done, err
+		}
+	}
+	var err error
+	options.Inject.PreferOwn = true // the cluster's may be from before there was a guard
+	if done.Result, err = inject.Run(ctx, client, nil, options.Inject); err != nil {
+		return done, err
+	}
+	objects := guard.Installation{Settings: options.Settings, Build: done.Agent}.Objects()
+	if done.Manifests, err = manifest.Of("the guard", append([]kruntime.Object{kube.PrivilegedNamespace()}, objects...)...); err != nil || !writes {
+		return done, err
+	}
+	plan, err := apply.Prepare(ctx, client, done.Manifests[1:], apply.Options{ForceConflicts: true, Events: options.Inject.Events})
+	if err == nil {
+		_, err = plan.Run(ctx)
+	}
+	if err == nil {
+		err = awaitGuards(ctx, client, options, done)
+	}
+	if err == nil && options.Settings.Observe { // it has no right to lift what an earlier guard left
+		_, err = clearNodes(ctx, client, false)
+	}
+	return done, err
+}
+
+// awaitGuards looks at the pods, since a DaemonSet is never ready while one of its nodes is down.
+func awaitGuards(ctx context.Context, client *kube.Client, options Options, done Installed) error {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(options.Inject.StartTimeout, inject.DefaultStartTimeout))
+	defer cancel()
+	events := options.Inject.Events
+	defer events.Idle(guard.Name)
+	var changes kube.Signal
+	pods, err := kube.Follow[*corev1.Pod](ctx, client.CoreV1().Pods(kube.Namespace), guardPods, &changes)
+	if err != nil {
+		return err
+	}
+	var late []string
+	err = changes.Until(ctx, func() (bool, error) {
+		late = nil
+		for _, node := range done.Nodes {
+			why := "its pod has not been made"
+			for _, pod := range pods.Group(kube.OnNode(node.Name)) {
+				if pod.DeletionTimestamp != nil || !done.Agent.Describes(pod.Annotations) || !slices.Equal(pod.Spec.Containers[0].Args[2:], guard.Args(options.Settings)) {
+					continue
+				}
+				if why = cmp.Or(kube.Trouble(pod), "its pod is not ready"); kube.PodReady(pod) {
+					why = ""
+				}
+			}
+			if node.State == inject.Done && why != "" {
+				late = append(late, node.Name+": "+why)
+			}
+		}
+		events.Waitf(ctx, guard.Name, "waiting for %s to be guarded", event.Count(len(late), "node"))
+		return len(late) == 0, nil
+	})
+	if err != nil {
+		return fmt.Errorf("%s before every guard was ready:\n  %s\nsee `kubectl -n %s describe pods -l %s`; the guard needs the pod network, and a way to the API server",
+			kube.Stopped(ctx), strings.Join(late, "\n  "), kube.Namespace, guardPods.Labels)
+	}
+	return nil
+}
+
+var guardPods = kube.Filter{Labels: kube.ComponentLabel + "=" + guard.Component}

@@ -1,0 +1,44 @@
+// Package safefile writes files that are whole or as they were, whenever the power fails.
+package safefile
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Create has fill write a file, which takes its name only when it is complete and on disk.
+func Create(name string, mode fs.FileMode, fill func(*os.File) error) error {
+	dir, base := filepath.Split(name)
+	partial := filepath.Join(dir, "."+base+".partial") // the kubelet and containerd pass over such names
+	_ = os.Remove(partial)
+	f, err := os.OpenFile(partial, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(partial)
+	if err = fill(f); err == nil {
+		_ = f.Chmod(mode) // some media keep no modes
+		err = f.Sync()
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(partial, name); err != nil {
+		return err
+	}
+	if parent, err := os.Open(filepath.Dir(name)); err == nil {
+		_ = parent.Sync() // not every system can
+		parent.Close()
+	}
+	return nil
+}
+
+// Write is Create for a few bytes.
+func Write(name string, mode fs.FileMode, data []byte) error {
+	return Create(name, mode, func(f *os.File) error {
+		_, err := f.Write(data)
+		return err
+	})
+}

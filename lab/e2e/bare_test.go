@@ -1,0 +1,154 @@
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/cluster"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/testenv"
+	"skerry.dev/skerry/lab/internal/cache"
+)
+
+// labSettings is all that the lab's hosts need: they see the machine's disk, and may not set its conntrack limits.
+const labSettings = `
+kubeadm:
+  - kind: KubeletConfiguration
+    imageGCHighThresholdPercent: 100
+    evictionHard: {memory.available: 100Mi, nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
+  - kind: KubeProxyConfiguration
+    conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
+`
+
+// bare is a site of hosts without Kubernetes. They are numbered from 4, so that they can also stand beside the lab's cluster.
+type bare struct {
+	*site
+	bundle, config, sshConfig, kubeconfig string
+	from                                  []string // further arguments of pack
+}
+
+func enterBare(t testing.TB, names ...string) *bare {
+	s := &bare{site: atDesk(t), kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	s.skerry.Kubeconfig, s.sshConfig = s.kubeconfig, s.lab.SSHConfig()
+	s.freshHosts(names...)
+	return s
+}
+
+func (s *bare) freshHosts(names ...string) {
+	s.t.Cleanup(func() {
+		for _, name := range names {
+			labDo(s.t, "remove", name)
+		}
+	})
+	labDo(s.t, append([]string{"add", "-bare"}, names...)...)
+}
+
+// packSite packs a version of Kubernetes with more of skerry.yaml, and files beside it as pairs of name and text.
+func (s *bare) packSite(version, kubernetes, rest string, files ...string) {
+	node, images := s.lab.Cache.Path(cache.Node), s.lab.Cache.Path(cache.Images)
+	if version == cache.EarlierKubernetes {
+		node, images = s.lab.Cache.Path(cache.Earlier, cache.Node), s.lab.Cache.Path(cache.Earlier)
+	}
+	dir := testenv.Files(s.t, append(files, "skerry.yaml", fmt.Sprintf("archives: [%s/opt/images/*.tar]\nkubernetes: {version: %s, files: %s, %s}\n%s", images, version, node, kubernetes, rest))...)
+	s.bundle = s.pack(append(s.from, "-c", filepath.Join(dir, "skerry.yaml"), "--from", s.hello())...)
+}
+
+func (s *bare) list(text string) { s.config = testenv.File(s.t, "cluster.yaml", text+labSettings) }
+
+func (s *bare) command(args ...string) []string {
+	return append(args, "-c", s.config, "--ssh-config", s.sshConfig)
+}
+
+// up returns the steps that it took, as lines of "host: action".
+func (s *bare) up(flags ...string) string {
+	s.t.Helper()
+	run := s.skerry.OK(s.t, append(s.command("up", s.bundle, "-o", "json"), flags...)...)
+	if leak := secret.FindString(run.Output()); leak != "" {
+		s.t.Errorf("up printed %s", leak)
+	}
+	var steps strings.Builder
+	for _, step := range clitest.JSON[cluster.Result](run).Steps {
+		fmt.Fprintf(&steps, "%s: %s\n", cmp.Or(step.Host, "cluster"), step.Action)
+	}
+	if !slices.Contains(flags, "--dry-run") {
+		s.attach(s.kubeconfig)
+	}
+	return steps.String()
+}
+
+var secret = regexp.MustCompile(`\b[a-z0-9]{6}\.[a-z0-9]{16}\b|PRIVATE KEY|LS0tLS1`)
+
+func (s *bare) upFails() *clitest.Command {
+	s.t.Helper()
+	return s.skerry.Fails(s.t, s.command("up", s.bundle)...)
+}
+
+// killAfter runs up, and kills it when it has reported a step that done accepts. It returns false if up ended by itself.
+func (s *bare) killAfter(done func(steps []string) bool) bool {
+	s.t.Helper()
+	run := s.skerry.Start(s.t, s.command("up", s.bundle)...)
+	if !run.Until(func(stdout string) bool {
+		return stdout != "" && (done(strings.Split(strings.TrimSpace(stdout), "\n")) && run.Running())
+	}) {
+		run.Exits(0)
+		return false
+	}
+	run.Kill()
+	s.t.Logf("killed after %q", strings.TrimSpace(run.Stdout()[strings.LastIndex(strings.TrimSpace(run.Stdout()), "\n")+1:]))
+	return true
+}
+
+// killOnTheWay kills up again and again, each time after gap further steps that no run had come to before. It returns how often.
+func (s *bare) killOnTheWay(gap func() int) (kills int) {
+	for seen := map[string]bool{}; ; kills++ {
+		goal := len(seen) + gap()
+		if !s.killAfter(func(steps []string) bool {
+			for _, step := range steps {
+				if !strings.Contains(step, " unchanged") && !strings.Contains(step, "nothing to send") && !strings.Contains(step, " is ") {
+					seen[step] = true
+				}
+			}
+			return len(seen) >= goal
+		}) {
+			return kills
+		}
+	}
+}
+
+// helloApp is the demo application, with a budget, and its two pods kept apart where they can be.
+func (s *bare) helloApp() []string {
+	app, err := os.ReadFile(cache.Source("examples/hello/app/hello.yaml"))
+	testenv.Must(s.t, err)
+	return []string{"app.yaml", string(app) + `---
+{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: hello, namespace: hello}, spec: {minAvailable: 1, selector: {matchLabels: {app: hello}}}}`}
+}
+
+const helloSite = "name: hello\nmanifests: [app.yaml]\nimages: [busybox:1.35]\n"
+
+// servesHello has a pod on a node find the demo application by its name, and reach a pod of it on another node.
+func (s *bare) servesHello(from string) {
+	s.t.Helper()
+	name := kubetest.Unique("client")
+	s.Create(s.t, "default", fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %s, restartPolicy: Never, containers: [{name: c, image: "busybox:1.35",
+  command: [sh, -c, "until wget -T 2 -qO- http://hello.hello.svc.cluster.local | grep Hello | grep -v 'on %[2]s,'; do usleep 200000; done"]}]}}`, name, from))
+	kubetest.Await(s.t, "an answer from another node than "+from, s.CoreV1().Pods("default"), kube.Named(name), func(pods []*corev1.Pod) bool {
+		return len(pods) == 1 && pods[0].Status.Phase == corev1.PodSucceeded
+	})
+	s.kubectl("delete", "pod", name)
+}
+
+// footprint lists what a host has that Skerry could have put there.
+func (s *bare) footprint(host string) string {
+	return s.on(host, `find /etc /opt /usr/local /var/lib/kubelet /var/lib/containerd /var/lib/etcd /var/lib/skerry ! -type d 2>/dev/null | sort | sha256sum
+		ip -brief link | cut -d' ' -f1; ip route; ps -eo comm | grep -E 'kube|containerd|etcd|pause|skerry'; grep -cE 'kubelet|containerd|netns' /proc/mounts; iptables-save | grep -E '^-A|KUBE'; true`)
+}

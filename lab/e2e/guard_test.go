@@ -1,0 +1,107 @@
+package e2e
+
+import (
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry.dev/skerry/internal/guard"
+	"skerry.dev/skerry/internal/guard/sense"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/testenv"
+)
+
+func (p *pressed) events(args ...string) string {
+	return p.kubectl(append([]string{"get", "events", "-o", `jsonpath={range .items[*]}{.reason}: {.message}{"\n"}{end}`}, args...)...)
+}
+
+func TestGuardOnAHostWithItsOwnKernelAndSwap(t *testing.T) {
+	p := enterPressed(t)
+	p.guard()
+	status := p.skerry.OK(t, "guard", "status").Stdout()
+	testenv.Contains(t, status, "host1", vm, "calm")
+	testenv.Lacks(t, status, vm+": ", vm+",") // nothing weakens it there
+
+	hog := p.start(hotSet, time.Hour)
+	p.awaitTaint(true)
+	p.awaitGone(hog)
+	testenv.Contains(t, p.events("-n", p.space, "--field-selector=involvedObject.name="+hog.Name), "Evicted: Evicted "+p.space+"/"+hog.Name, "stalled", "Ranking: 1. ")
+	testenv.Contains(t, p.events("--field-selector=involvedObject.name="+vm), "MemoryPressure: Tainted the node")
+	p.awaitTaint(false)
+	testenv.Equal(t, p.innocentsHarmed(), 0)
+
+	// A budget holds the hog, so that the work is still undone when the guard's pod goes.
+	p.Create(t, p.space, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: hold}, spec: {minAvailable: 1, selector: {matchLabels: {app: hog}}}}`)
+	hog = p.start(hotSet, time.Hour)
+	p.awaitTaint(true)
+	p.kubectl("-n", kube.Namespace, "delete", "pod", "-l", kube.ComponentLabel+"="+guard.Component, "--field-selector=spec.nodeName="+vm)
+	p.kubectl("-n", p.space, "delete", "pdb/hold")
+	p.awaitGone(hog)
+	p.awaitTaint(false)
+	testenv.Contains(t, p.events("-n", p.space, "--field-selector=involvedObject.name="+hog.Name), "Evicted: Evicted")
+	testenv.Equal(t, p.innocentsHarmed(), 0)
+}
+
+func TestSoakALeakIsEvictedBeforeTheKernelKills(t *testing.T) {
+	testenv.Soak(t)
+	all, clean := enterPressed(t), 0
+	for run := range 10 {
+		t.Run(strconv.Itoa(run), func(t *testing.T) {
+			p := all.in(t)
+			p.guard()
+			o := p.outcome(leak)
+			if t.Log(o); o.by == "eviction" && o.oomKills == 0 && o.innocents == 0 {
+				clean++
+			}
+		})
+	}
+	if t.Logf("%d of 10 runs were clean", clean); clean < 9 {
+		t.Fail()
+	}
+}
+
+func TestSoakIdlePagesAndACappedPodAreLeftAlone(t *testing.T) {
+	testenv.Soak(t)
+	all := enterPressed(t)
+	all.guard()
+	for l, loaded := range map[load]func(sense.Usage) bool{
+		idleSet: func(u sense.Usage) bool { return u.Frees() > 790<<20 && u.Swap > 50<<20 },
+		churn:   func(u sense.Usage) bool { return u.Stall > 3*time.Second && u.LimitHits > 1000 },
+	} {
+		t.Run(l.name, func(t *testing.T) {
+			p := all.in(t)
+			var tainted atomic.Bool
+			_, err := kube.Watch(t.Context(), p.CoreV1().Nodes(), kube.Named(vm), func(node *corev1.Node) {
+				tainted.CompareAndSwap(false, kube.HasTaint(node, guard.Taint))
+			})
+			testenv.Must(t, err)
+			tr := p.record()
+			hog := p.start(l, time.Hour)
+			tr.until(hog, "the load to be in full effect", func(u sense.Usage) bool { return loaded(u) || tainted.Load() })
+			tr.goesOn(30 * time.Second)
+			if tainted.Load() {
+				t.Fatalf("the node was tainted:\n%s", p.events("--field-selector=involvedObject.name="+vm))
+			}
+			p.AwaitPods(t, p.space, "", 3)
+		})
+	}
+}
+
+func TestSoakWithoutAKubeletTheLocalKillSparesTheSandbox(t *testing.T) {
+	testenv.Soak(t)
+	p := enterPressed(t)
+	p.guard("--kill-after=8s")
+	tr := p.record()
+	hog := p.start(hotSet, time.Hour)
+	tr.until(hog, "the hog to run", func(u sense.Usage) bool { return u.Frees() > 20<<20 })
+	p.change(vm, "systemctl stop kubelet", "systemctl start kubelet")
+	p.awaitTaint(true)
+	tr.await("the hog's end", hasEnded(hog))
+	left := p.on(vm, "cat $(find /sys/fs/cgroup -path '*pod"+strings.ReplaceAll(string(hog.UID), "-", "_")+"*' -name cgroup.procs) | xargs -I@ cat /proc/@/comm")
+	testenv.Equal(t, left, "pause")
+	testenv.Equal(t, oomKills(tr.all()), 0)
+}

@@ -1,0 +1,57 @@
+// Command cni is a small pod network. It waits for its PodNetwork, configures the bridge plugin, and keeps routes to the other nodes.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"syscall"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/safefile"
+)
+
+func main() {
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		log.Fatal(err)
+	}
+	client, err := kube.Connect(context.Background(), config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Fatal(run(context.Background(), client))
+}
+
+func run(ctx context.Context, client *kube.Client) error {
+	var changes kube.Signal
+	nodes, nodesErr := kube.Follow[*corev1.Node](ctx, client.CoreV1().Nodes(), kube.Filter{}, &changes)
+	networks, networksErr := kube.Follow[*unstructured.Unstructured](ctx,
+		client.Dynamic.Resource(schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "podnetworks"}), kube.Filter{}, &changes)
+	if err := errors.Join(nodesErr, networksErr, syscall.Chroot("/host")); err != nil {
+		return err
+	}
+	return changes.Until(ctx, func() (bool, error) {
+		var errs []error
+		for _, network := range networks.List() {
+			bridge, _, _ := unstructured.NestedString(network.Object, "spec", "bridge")
+			for _, node := range nodes.List() {
+				if node.Name != os.Getenv("NODE") {
+					errs = append(errs, exec.CommandContext(ctx, "/sbin/ip", "route", "replace", node.Spec.PodCIDR, "via", node.Status.Addresses[0].Address).Run())
+					continue
+				}
+				errs = append(errs, safefile.Write("/etc/cni/net.d/10-ours.conflist", 0o644, fmt.Appendf(nil, `{"name": "ours", "cniVersion": "0.4.0", "plugins": [
+  {"type": "bridge", "bridge": %q, "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": %q}}]}`, bridge, node.Spec.PodCIDR)))
+			}
+		}
+		return false, errors.Join(errs...)
+	})
+}
