@@ -140,7 +140,7 @@ func (s *bare) servesHello(from string) {
 	s.t.Helper()
 	name := kubetest.Unique("client")
 	s.Create(s.t, "default", fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %s, restartPolicy: Never, containers: [{name: c, image: "busybox:1.35",
-  command: [sh, -c, "until wget -T 2 -qO- http://hello.hello.svc.cluster.local | grep Hello | grep -v 'on %[2]s,'; do usleep 200000; done"]}]}}`, name, from))
+  command: [sh, -c, "until timeout 3 wget -qO- http://hello.hello.svc.cluster.local | grep Hello | grep -v 'on %[2]s,'; do usleep 200000; done"]}]}}`, name, from))
 	kubetest.Await(s.t, "an answer from another node than "+from, s.CoreV1().Pods("default"), kube.Named(name), func(pods []*corev1.Pod) bool {
 		return len(pods) == 1 && pods[0].Status.Phase == corev1.PodSucceeded
 	})

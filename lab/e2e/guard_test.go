@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry.dev/skerry/internal/guard"
+	"skerry.dev/skerry/internal/guard/ladder"
 	"skerry.dev/skerry/internal/guard/sense"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/testenv"
@@ -50,10 +51,11 @@ func TestSoakALeakIsEvictedBeforeTheKernelKills(t *testing.T) {
 	testenv.Soak(t)
 	all, clean := enterPressed(t), 0
 	for run := range 10 {
+		if run%ladder.Defaults.MaxEvictions == 0 {
+			all.guard()
+		}
 		t.Run(strconv.Itoa(run), func(t *testing.T) {
-			p := all.in(t)
-			p.guard()
-			o := p.outcome(leak)
+			o := all.in(t).outcome(leak)
 			if t.Log(o); o.by == "eviction" && o.oomKills == 0 && o.innocents == 0 {
 				clean++
 			}

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"skerry.dev/skerry/internal/clitest"
 	"skerry.dev/skerry/internal/kubetest"
@@ -67,17 +68,11 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 	earlier := s.bundle
 	s.list("hosts: [{ssh: host5, role: control-plane}, {ssh: host6, labels: {rack: a, gpu: 'yes'}, taints: ['slow:PreferNoSchedule'], extras: [gpu]}, {ssh: inner}]")
 	clean := s.footprint("host6")
-	step := func(name string, test func(*testing.T)) {
-		if !t.Run(name, func(inner *testing.T) {
-			s.t = inner
-			defer func() { s.t = t }()
-			test(inner)
-		}) {
-			t.FailNow()
-		}
+	step := func(name string, test func()) {
+		t.Logf("%s: %s", name, timed(test).Round(time.Second))
 	}
 
-	step("killed on the way, it finishes", func(t *testing.T) {
+	step("killed on the way, it finishes", func() {
 		random := mathrand.New(mathrand.NewPCG(1, 0))
 		testenv.Equal(t, s.killOnTheWay(func() int { return 3 + random.IntN(6) }) >= 3, true)
 		testenv.Equal(t, s.up(), "")
@@ -87,7 +82,7 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 			"host5 10.77.0.15  node-role.kubernetes.io/control-plane;", "host6 10.77.0.16 a slow;", "host7 10.77.0.17  ;")
 		testenv.Equal(t, s.on("host6", "ls /etc/gpu-ready; ctr images ls -q | grep pause:"), "/etc/gpu-ready\nregistry.k8s.io/pause:3.10")
 	})
-	step("secrets are encrypted and the audit log is on", func(t *testing.T) {
+	step("secrets are encrypted and the audit log is on", func() {
 		s.kubectl("create", "secret", "generic", "kept", "--from-literal=password=plain-as-day")
 		s.kubectl("create", "configmap", "kept", "--from-literal=note=clear-as-glass")
 		testenv.Equal(t, s.on("host5", "cat /var/lib/etcd/member/wal/*.wal | grep -aoE 'plain-as-day|clear-as-glass' | sort -u"), "clear-as-glass")
@@ -96,14 +91,14 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 			return err
 		})
 	})
-	step("what is missing is put back", func(t *testing.T) {
+	step("what is missing is put back", func() {
 		s.kubectl("-n", "kube-system", "delete", "deployment/coredns")
 		s.on("host6", "rm /etc/gpu-ready /opt/cni/bin/portmap")
 		s.list("hosts: [{ssh: host5, role: control-plane}, {ssh: host6, labels: {rack: b}, extras: [gpu]}, {ssh: inner}]")
 		testenv.Contains(t, s.up(), "cluster: install CoreDNS", "host6: send /opt/cni/bin/portmap", "host6: run the commands of gpu", "host6: set the node's labels")
 		testenv.Equal(t, s.kubectl("get", "node/host6", "-o", "jsonpath={.metadata.labels.rack}{.metadata.labels.gpu}{.spec.taints}"), "b")
 	})
-	step("an upgrade fails no request", func(t *testing.T) {
+	step("an upgrade fails no request", func() {
 		pack(testenv.Kubernetes)
 		answers := s.steadyRequests("http://"+s.host("host5").Address()+":30080/", func() {
 			steps := s.up()
@@ -118,12 +113,12 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 		testenv.Equal(t, s.up(), "")
 		s.skerry.Fails(t, s.command("up", earlier)...).Says("nothing was changed", "Kubernetes cannot go back")
 	})
-	step("a host that reboots returns by itself", func(*testing.T) {
+	step("a host that reboots returns by itself", func() {
 		labDo(t, "halt", "host6")
 		s.boot("host6")
 		s.servesHello("host6")
 	})
-	step("expired certificates are renewed", func(t *testing.T) {
+	step("expired certificates are renewed", func() {
 		renewFor := func(life string) {
 			s.on("host5", `cd /run; printf 'apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\ncertificateValidityPeriod: `+life+`\n' >c.yaml
 				kubeadm certs renew all --config c.yaml`)
@@ -139,7 +134,7 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 		testenv.Lacks(t, s.skerry.OK(t, "status").Output(), "certificates end")
 		s.servesHello("host6")
 	})
-	step("a backup is restored onto fresh hosts", func(t *testing.T) {
+	step("a backup is restored onto fresh hosts", func() {
 		backup := filepath.Join(t.TempDir(), "site.backup")
 		s.skerry.OK(t, s.command("backup", backup)...).Says("verified")
 		s.skerry.Fails(t, s.command("restore", backup, s.bundle)...).Says("a restore never overwrites")

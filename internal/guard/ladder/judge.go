@@ -20,6 +20,7 @@ const (
 	window = 4 * time.Second // both halves of it must agree, so no single sample decides
 
 	nodeStall  = 0.05 // of the time, some task waited for memory
+	badStall   = 0.20 // the same, when few pages come back because the disk is slow
 	podStall   = 0.25 // the same within one pod, which the node's figure hides on a machine with many busy cores
 	comingBack = 0.5  // of what is reclaimed is needed again
 	tight      = 0.30 // of the node's memory is available
@@ -178,5 +179,6 @@ func (c change) thrashes(low bool, pods podChange, share float64) bool {
 	if c.noPSI {
 		return shortage && !capped && c.refaults >= share*floor(c.total)
 	}
-	return shortage && (c.stall >= share*nodeStall && !capped || pods.stall >= share*podStall)
+	stalled := c.stall >= share*badStall || c.stall >= share*nodeStall && c.refaults >= share*floor(c.total)/2
+	return shortage && (stalled && !capped || pods.stall >= share*podStall)
 }
