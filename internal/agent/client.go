@@ -60,3 +60,23 @@ func (c *Client) Mirror(ctx context.Context) (Mirror, error) {
 func (c *Client) Remove(ctx context.Context) error {
 	return rpc.Post(ctx, c.Client, "remove", rpc.None{})
 }
+
+// State asks what the agent was last told.
+func (c *Client) State(ctx context.Context) (State, error) {
+	return rpc.Call[State](ctx, c.Client, http.MethodGet, "state", rpc.None{})
+}
+
+// Brief tells the agent something to keep.
+func (c *Client) Brief(ctx context.Context, b Briefing) error {
+	return rpc.Post(ctx, c.Client, "brief", b)
+}
+
+// Fetch has the agent get a blob from others. It fails with oci.ErrAbsent if none of them could give it.
+func (c *Client) Fetch(ctx context.Context, f Fetch) error {
+	return rpc.Post(ctx, c.Client, "fetch", f)
+}
+
+// Release unpins the names that keep does not spare, and returns them.
+func (c *Client) Release(ctx context.Context, keep Keep) ([]string, error) {
+	return rpc.Call[[]string](ctx, c.Client, http.MethodPost, "release", keep)
+}

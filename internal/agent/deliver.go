@@ -20,7 +20,8 @@ type Parcel struct {
 	oci.Image
 	Variant oci.Variant
 	// System marks an image of Kubernetes itself, which no clean-up and no uninstall takes off a node.
-	System bool
+	System  bool
+	Managed bool
 }
 
 // Transfer is the part of a blob that a node lacks.
@@ -100,7 +101,7 @@ func (c *Client) Deliver(ctx context.Context, s Shipment, move func(context.Cont
 		commits.Go(func() error {
 			err := sendErr
 			if err == nil {
-				err = c.Commit(ctx, Image{Name: p.Name, Target: p.Target, System: p.System})
+				err = c.Commit(ctx, Image{Name: p.Name, Target: p.Target, System: p.System, Managed: p.Managed})
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", p.Name, err)

@@ -11,6 +11,13 @@
 //	POST /v1/mirror                        set the mirror up, and prove it
 //	POST /v1/remove                        take out all that was delivered
 //
+// An agent from before peers answers these with 404:
+//
+//	GET  /v1/state                         what it was last told, and the room on its disk
+//	POST /v1/brief                         its credentials for peers, and the cluster's images
+//	POST /v1/fetch                         get a blob from other agents
+//	POST /v1/release                       unpin what is no longer wanted
+//
 // Later versions may add requests and fields to it, and must keep these.
 package agent
 
@@ -30,6 +37,8 @@ type Image struct {
 	Found bool `json:"found,omitempty"`
 	// System is set on the images of Kubernetes itself, which `up` brought.
 	System bool `json:"system,omitempty"`
+	// Managed is set if the cluster's catalog decides how long it stays.
+	Managed bool `json:"managed,omitempty"`
 }
 
 // Missing is a blob that a node lacks, from Offset on.

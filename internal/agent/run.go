@@ -15,6 +15,7 @@ import (
 
 	"skerry.dev/skerry/internal/agent/host"
 	"skerry.dev/skerry/internal/agent/mirror"
+	"skerry.dev/skerry/internal/agent/peer"
 	"skerry.dev/skerry/internal/agent/store"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/loader"
@@ -34,7 +35,9 @@ func openNode(ctx context.Context) (*node, error) {
 	for _, runtime := range root.Runtimes(os.Getenv(envSocket)) {
 		images, err := store.Open(ctx, root.Path(runtime.Socket), os.Getenv(envPodUID))
 		if err == nil {
-			return &node{store: images, runtime: runtime, hosts: mirror.Hosts(root.Path(runtime.HostsDir))}, nil
+			n := &node{store: images, root: root, runtime: runtime, hosts: mirror.Hosts(root.Path(runtime.HostsDir))}
+			n.loadBriefing()
+			return n, nil
 		}
 		tried = append(tried, fmt.Sprintf(" (%s: %v)", runtime.Socket, err))
 	}
@@ -49,7 +52,7 @@ func Run(ctx context.Context) error {
 	}
 	defer n.store.Close()
 	var pulls net.Listener
-	if n.mirror, pulls, err = mirror.Listen(ctx, n.store, n.hosts); err != nil {
+	if n.mirror, pulls, err = mirror.Listen(ctx, n.store, n.hosts, n.planned); err != nil {
 		return err
 	}
 	control, err := new(net.ListenConfig).Listen(ctx, "unix", controlSocket)
@@ -58,12 +61,21 @@ func Run(ctx context.Context) error {
 	}
 	slog.Info("serving", "containerd", n.runtime.Socket, "hosts", n.runtime.HostsDir, "mirror", pulls.Addr())
 	group, running := errgroup.WithContext(ctx)
+	if others, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+peer.Port); err != nil {
+		n.problem = "it serves no other node: " + err.Error()
+	} else {
+		group.Go(func() error { return n.peers.Serve(running, others, n.store) })
+	}
+	group.Go(func() error {
+		n.heal(running)
+		return nil
+	})
 	group.Go(func() error { return rpc.Serve(running, rpc.Server(n.handler()), control) })
 	group.Go(func() error {
 		return rpc.Serve(running, &http.Server{Handler: n.mirror, ReadHeaderTimeout: time.Minute}, pulls)
 	})
 	group.Go(func() error {
-		n.store.Keep(running, n.mirror.Doubt)
+		n.store.Keep(running, n.mirror.Doubt, n.changes.Fire)
 		return nil
 	})
 	group.Go(func() error {
@@ -89,6 +101,7 @@ func Bootstrap(ctx context.Context, layer oci.Descriptor, in io.Reader, out io.W
 		return err
 	}
 	defer n.store.Close()
+	n.problem = "it is a loader pod"
 	_ = Seed(ctx, n.store, loader.Dir, layer) // if this fails, the operator's side finds it missing and sends it
 	return rpc.ServeStreams(ctx, n.handler(), in, out)
 }

@@ -1,18 +1,23 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
+	"sync"
+	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
 
 	"skerry.dev/skerry/internal/agent/host"
 	"skerry.dev/skerry/internal/agent/mirror"
+	"skerry.dev/skerry/internal/agent/peer"
 	"skerry.dev/skerry/internal/agent/store"
+	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/oci"
 	"skerry.dev/skerry/internal/rpc"
 )
@@ -23,6 +28,13 @@ type node struct {
 	runtime host.Runtime
 	hosts   mirror.Hosts
 	mirror  *mirror.Mirror // nil in a loader pod
+	root    host.Root
+
+	peers    peer.Network
+	problem  string // why it serves no peer
+	briefing atomic.Pointer[Briefing]
+	writing  sync.Mutex // held while the briefing is stored, or acted on
+	changes  kube.Signal
 }
 
 // Receive adds the requests that deliver images to a mux. `up` serves them over ssh, before a node has an agent.
@@ -40,6 +52,10 @@ func (n *node) handler() http.Handler {
 	mux := http.NewServeMux()
 	n.receive(mux)
 	mux.Handle("POST /v1/mirror", rpc.Answer(n.checkMirror))
+	mux.Handle("GET /v1/state", rpc.Answer(n.state))
+	mux.Handle("POST /v1/brief", rpc.Do(n.brief))
+	mux.Handle("POST /v1/fetch", rpc.Do(n.fetch))
+	mux.Handle("POST /v1/release", rpc.Answer(n.release))
 	mux.Handle("POST /v1/remove", rpc.Do(n.remove))
 	return mux
 }
@@ -52,9 +68,14 @@ func (n *node) images(ctx context.Context, _ rpc.None) ([]Image, error) {
 	records, err := n.store.Records(ctx)
 	images := make([]Image, len(held))
 	for i, h := range held {
-		images[i] = Image{Name: h.Name, Target: h.Target, Present: records[h.Name] == h.Target.Digest, Found: h.Found != "", System: h.System}
+		images[i] = describe(h)
+		images[i].Present = records[h.Name] == h.Target.Digest
 	}
 	return images, err
+}
+
+func describe(h store.Held) Image {
+	return Image{Name: h.Name, Target: h.Target, Found: h.Found != "", System: h.Class == store.System, Managed: h.Class == store.Managed}
 }
 
 func (n *node) have(ctx context.Context, blobs []oci.Descriptor) ([]Missing, error) {
@@ -92,7 +113,13 @@ func (n *node) get(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (n *node) commit(ctx context.Context, image Image) error {
-	return n.store.Commit(ctx, image.Name, image.Target, image.System)
+	class := store.Plain
+	if image.System {
+		class = store.System
+	} else if image.Managed {
+		class = store.Managed
+	}
+	return n.store.Commit(ctx, image.Name, image.Target, class)
 }
 
 func (n *node) checkMirror(ctx context.Context, _ rpc.None) (Mirror, error) {
@@ -109,7 +136,7 @@ func (n *node) checkMirror(ctx context.Context, _ rpc.None) (Mirror, error) {
 }
 
 func (n *node) remove(ctx context.Context, _ rpc.None) error {
-	if err := n.store.RemoveAll(ctx); err != nil {
+	if err := cmp.Or(n.forgetBriefing(), n.store.RemoveAll(ctx)); err != nil {
 		return err
 	}
 	if n.mirror != nil {

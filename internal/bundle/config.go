@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"skerry.dev/skerry/internal/manifest"
@@ -27,10 +28,17 @@ type Config struct {
 	SkipImages []string          `json:"skipImages"`
 	Archives   []string          `json:"archives"`
 	Platforms  []string          `json:"platforms"`
+	Placement  []Placement       `json:"placement"`
 	Kubernetes *KubernetesConfig `json:"kubernetes"`
 
 	// Dir is the folder that the paths are relative to.
 	Dir string `json:"-"`
+}
+
+// Placement keeps an image on some nodes only. The others pull it from those when a pod asks for it.
+type Placement struct {
+	Image        string `json:"image"`
+	NodeSelector string `json:"nodeSelector"`
 }
 
 // ChartConfig is a chart in skerry.yaml. Path is a folder, a .tgz, or oci://REPOSITORY:VERSION.
@@ -77,6 +85,14 @@ func (c Config) check(doc yamlfile.Node) error {
 	}
 	if c.Kubernetes != nil {
 		c.Kubernetes.check(doc.Field("kubernetes"), report)
+	}
+	placements, _ := doc.Field("placement").Items()
+	for i, rule := range c.Placement {
+		_, err := manifest.Normalize(rule.Image)
+		report(placements[i], err)
+		if selector, err := labels.Parse(rule.NodeSelector); err != nil || selector.Empty() {
+			report(placements[i], errors.New("a placement needs a nodeSelector, such as gpu=true"))
+		}
 	}
 	charts, _ := doc.Field("charts").Items()
 	for i, chart := range c.Charts {

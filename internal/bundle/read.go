@@ -9,8 +9,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"reflect"
 	"runtime"
+	"strings"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -19,40 +21,56 @@ import (
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/manifest"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/sign"
 	"skerry.dev/skerry/internal/yamlfile"
 )
 
 // ErrNotBundle means that a file does not start as a bundle does.
 var ErrNotBundle = errors.New("is no bundle")
 
+var errTruncated = errors.New("is truncated")
+
 // Bundle is an open bundle.
 type Bundle struct {
 	Root
 	Path   string
 	Digest digest.Digest // of the root document, and so of the whole
+	// Signer made its signature, which matches. It is nil for a bundle that has none.
+	Signer *sign.Key
 	Store  oci.Layout
 	closer io.Closer
 }
 
-// Open opens a bundle file.
+// Open opens a bundle file, or the parts of a split one.
 func Open(path string) (*Bundle, error) {
-	f, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s does not exist", path)
+	files, err := openParts(path)
+	var b *Bundle
+	if err == nil {
+		b, err = Read(path, files, files.size())
+	}
+	if whole := strings.TrimSuffix(path, firstPart); errors.Is(err, errTruncated) && files.files[0].Name() != whole && files.size() == int64(len(files.files))*files.ends[0] {
+		err = fmt.Errorf("%s is missing\ncopy every part of the bundle into one folder", partName(whole, len(files.files)+1))
 	}
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, files.Close())
 	}
-	info, err := f.Stat()
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	b, err := Read(path, f, info.Size())
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	b.closer = f
+	b.closer = files
 	return b, nil
+}
+
+// Exists reports whether there is a file of this name, or the parts of one.
+func Exists(path string) bool {
+	parts, _ := filepath.Glob(path + ".[0-9][0-9][0-9]")
+	_, err := os.Stat(path)
+	_, firstErr := os.Stat(path + firstPart)
+	return err == nil || firstErr == nil || len(parts) > 0
+}
+
+// Same reports whether two names stand for one bundle, whole or split.
+func Same(a, b string) bool {
+	first, _ := filepath.Abs(strings.TrimSuffix(a, firstPart))
+	second, _ := filepath.Abs(strings.TrimSuffix(b, firstPart))
+	return first == second
 }
 
 // Close releases the file that Open opened.
@@ -96,6 +114,13 @@ func Read(name string, r io.ReaderAt, size int64) (*Bundle, error) {
 	} else if err != nil {
 		return nil, b.damaged(err)
 	}
+	signature, err := layout.ReadFile(signatureFile)
+	if err == nil {
+		b.Signer, err = sign.Verify(rootJSON, signature)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, b.damaged(err)
+	}
 	return b, nil
 }
 
@@ -112,7 +137,7 @@ func (b *Bundle) checkStructure() error {
 	if string(marker) != layoutMarker || json.Unmarshal(data, &index) != nil || !reflect.DeepEqual(index, b.index(b.Digest)) {
 		return errors.New("its root document and its index disagree")
 	}
-	for _, d := range b.Blobs {
+	for _, d := range b.Carried() {
 		if err := d.Digest.Validate(); err != nil {
 			return fmt.Errorf("%q: %w", d.Digest, err)
 		}
@@ -128,7 +153,7 @@ func (b *Bundle) checkStructure() error {
 }
 
 func (b *Bundle) truncated(size int64) error {
-	return fmt.Errorf("%s is truncated: it ends after %d bytes\ncopy it again, and check that the medium has room and takes large files", b.Path, size)
+	return fmt.Errorf("%s %w: it ends after %d bytes\ncopy it again, and check that the medium has room and takes large files", b.Path, errTruncated, size)
 }
 
 func (b *Bundle) damaged(cause error) error {
@@ -137,29 +162,17 @@ func (b *Bundle) damaged(cause error) error {
 
 // Verify checks every blob against its digest.
 func (b *Bundle) Verify(ctx context.Context, events event.Sink) error {
-	meter := events.Meter(b.Path, "verifying", oci.TotalSize(b.Blobs))
+	meter := events.Meter(b.Path, "verifying", oci.TotalSize(b.Carried()))
 	defer meter.Close()
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.NumCPU(), 4))
-	for _, d := range b.Blobs {
+	for _, d := range b.Carried() {
 		group.Go(func() error { return oci.Copy(groupCtx, meter, b.Store, d) })
 	}
 	if err := group.Wait(); err != nil && ctx.Err() == nil {
 		return b.damaged(err)
 	}
 	return ctx.Err()
-}
-
-// OpenVerified is Open and then Verify.
-func OpenVerified(ctx context.Context, path string, events event.Sink) (*Bundle, error) {
-	b, err := Open(path)
-	if err != nil {
-		return nil, err
-	}
-	if err := b.Verify(ctx, events); err != nil {
-		return nil, errors.Join(err, b.Close())
-	}
-	return b, nil
 }
 
 // OCIImages returns the images with their blobs.

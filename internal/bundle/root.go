@@ -3,6 +3,10 @@
 package bundle
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -10,12 +14,13 @@ import (
 	"skerry.dev/skerry/internal/oci"
 )
 
-// Format is the newest version of the format that this program reads, and the one that it writes.
-const Format = 1
+// Format is the newest version of the format that this program reads. Only a delta needs it: a whole bundle has format 1.
+const Format = 2
 
 const (
-	rootFile     = "skerry.json"
-	layoutMarker = `{"imageLayoutVersion":"1.0.0"}`
+	rootFile      = "skerry.json"
+	signatureFile = rootFile + ".sig"
+	layoutMarker  = `{"imageLayoutVersion":"1.0.0"}`
 	// rootAnnotation holds the root document's digest in index.json, so that damage to either shows.
 	rootAnnotation = "dev.skerry.root.digest"
 )
@@ -40,14 +45,53 @@ type Root struct {
 	Charts     []Chart          `json:"charts,omitempty"`
 	Agents     []Agent          `json:"agents,omitempty"`
 	Kubernetes *Kubernetes      `json:"kubernetes,omitempty"`
+	Delta      *Delta           `json:"delta,omitempty"`
 	Blobs      []oci.Descriptor `json:"blobs"`
 }
 
 // Image is a name and the manifest or index that it stands for, with the digest that its source gave it.
 type Image struct {
-	Name      string         `json:"name"`
-	Target    oci.Descriptor `json:"target"`
-	Platforms []string       `json:"platforms"` // those whose blobs are in the bundle
+	Name        string         `json:"name"`
+	Target      oci.Descriptor `json:"target"`
+	Platforms   []string       `json:"platforms"`           // those whose blobs are in the bundle
+	Placement   string         `json:"placement,omitempty"` // selects the nodes that hold it
+	Attachments []Attachment   `json:"attachments,omitempty"`
+}
+
+// Attachment is a signature, an attestation or an SBOM. Without a tag, it names its subject itself, or is listed in the image's index.
+type Attachment struct {
+	Tag    string         `json:"tag,omitempty"`
+	Target oci.Descriptor `json:"target"`
+}
+
+// Delta names the blobs that are listed and not carried, and the bundle that has brought them to the site.
+type Delta struct {
+	Base    digest.Digest   `json:"base"`
+	Name    string          `json:"name,omitempty"`
+	Version string          `json:"version,omitempty"`
+	Absent  []digest.Digest `json:"absent"`
+}
+
+func (d Delta) String() string {
+	return strings.TrimSpace(fmt.Sprintf("%s %s", d.Name, d.Version) + fmt.Sprintf(" (%.19s)", d.Base))
+}
+
+// LeavesOut reports whether a blob is listed and not carried.
+func (r Root) LeavesOut(d oci.Descriptor) bool {
+	return r.Delta != nil && slices.Contains(r.Delta.Absent, d.Digest)
+}
+
+// Carried returns the blobs that are in the file.
+func (r Root) Carried() []oci.Descriptor {
+	return slices.DeleteFunc(slices.Clone(r.Blobs), r.LeavesOut)
+}
+
+// BaseAdvice says what to do when the site lacks what a delta leaves out.
+func (r Root) BaseAdvice() string {
+	if r.Delta == nil {
+		return ""
+	}
+	return fmt.Sprintf("this is a delta on %s: deliver that first, or pack without --since", r.Delta)
 }
 
 // File is a manifest file as the user wrote it. Its name is only ever shown, never opened.

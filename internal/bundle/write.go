@@ -19,11 +19,15 @@ import (
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/oci"
 	"skerry.dev/skerry/internal/safefile"
+	"skerry.dev/skerry/internal/sign"
 )
 
 // Builder collects a bundle's contents. It reads no blob until Write.
 type Builder struct {
-	Root    Root
+	Root     Root
+	Signer   *sign.Signer // may be nil
+	PartSize int64        // 0 for one file
+
 	small   oci.Memory
 	sources map[digest.Digest]source
 }
@@ -59,7 +63,9 @@ func (b *Builder) AddBytes(mediaType string, data []byte) oci.Descriptor {
 // Finish returns the root document.
 func (b *Builder) Finish() Root {
 	root := b.Root
-	root.Format, root.Blobs = Format, []oci.Descriptor{}
+	if root.Format, root.Blobs = 1, []oci.Descriptor{}; root.Delta != nil {
+		root.Format, root.Delta.Absent = Format, slices.Compact(slices.Sorted(slices.Values(root.Delta.Absent)))
+	}
 	root.Manifests = append([]File{}, root.Manifests...)
 	root.Images = append([]Image{}, root.Images...)
 	slices.SortFunc(root.Images, func(a, b Image) int { return cmp.Compare(a.Name, b.Name) })
@@ -70,7 +76,9 @@ func (b *Builder) Finish() Root {
 }
 
 // CheckTarget refuses a path that holds something other than a bundle.
-func CheckTarget(path string) error {
+func CheckTarget(path string) error { return cmp.Or(checkTarget(path), checkTarget(path+firstPart)) }
+
+func checkTarget(path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 		return nil
@@ -94,6 +102,9 @@ func CheckTarget(path string) error {
 // Write saves the bundle. The file takes its name only when it is complete and on disk.
 // The same contents give the same bytes.
 func (b *Builder) Write(ctx context.Context, path string, events event.Sink) error {
+	if b.PartSize > 0 {
+		return writeParts(path, b.PartSize, func(w io.Writer) error { return b.write(ctx, w, path, events) })
+	}
 	return safefile.Create(path, 0o644, func(w *os.File) error { return b.write(ctx, w, path, events) })
 }
 
@@ -107,11 +118,20 @@ func (b *Builder) write(ctx context.Context, out io.Writer, subject string, even
 	if err != nil {
 		return err
 	}
-	w := tar.NewWriter(out)
-	for _, f := range []struct {
+	type file struct {
 		name string
 		data []byte
-	}{{rootFile, rootJSON}, {ocispec.ImageLayoutFile, []byte(layoutMarker)}, {ocispec.ImageIndexFile, indexJSON}} {
+	}
+	files := []file{{rootFile, rootJSON}, {ocispec.ImageLayoutFile, []byte(layoutMarker)}, {ocispec.ImageIndexFile, indexJSON}}
+	if b.Signer != nil {
+		signature, err := b.Signer.Sign(rootJSON)
+		if err != nil {
+			return err
+		}
+		files = slices.Insert(files, 1, file{signatureFile, signature})
+	}
+	w := tar.NewWriter(out)
+	for _, f := range files {
 		if err := w.WriteHeader(&tar.Header{Name: f.name, Mode: 0o644, Size: int64(len(f.data))}); err != nil {
 			return err
 		}
@@ -119,9 +139,9 @@ func (b *Builder) write(ctx context.Context, out io.Writer, subject string, even
 			return err
 		}
 	}
-	meter := events.Meter(subject, "writing", oci.TotalSize(root.Blobs))
+	meter := events.Meter(subject, "writing", oci.TotalSize(root.Carried()))
 	defer meter.Close()
-	for _, d := range root.Blobs {
+	for _, d := range root.Carried() {
 		if err := w.WriteHeader(&tar.Header{Name: oci.BlobPath(d), Mode: 0o644, Size: d.Size}); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/inject"
 	"skerry.dev/skerry/internal/oci"
 )
 
@@ -16,6 +17,9 @@ func (a *app) agentCommand() *cobra.Command {
 	cmd.AddCommand(&cobra.Command{
 		Use:  "run",
 		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Run(cmd.Context()) },
+	}, &cobra.Command{
+		Use:  "control",
+		RunE: func(cmd *cobra.Command, _ []string) error { return inject.ControlInCluster(cmd.Context()) },
 	}, &cobra.Command{
 		Use:  "connect",
 		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Connect(cmd.Context(), a.In, a.Out) },

@@ -37,6 +37,7 @@ type app struct {
 	kubeFlags *genericclioptions.ConfigFlags
 	timeout   time.Duration
 	output    format
+	verify    []string
 	display   *progress.Display
 }
 
@@ -101,7 +102,7 @@ func (a *app) rootCommand(program string) *cobra.Command {
 		a.packCommand(), a.inspectCommand(), a.deployCommand(), a.injectCommand(), a.applyCommand(), a.diffCommand(),
 		a.historyCommand(), a.rollbackCommand(), a.removeCommand(), a.statusCommand(), a.uninstallCommand(),
 		a.upCommand(), a.resetCommand(), a.backupCommand(), a.restoreCommand(), a.hostCommand(),
-		a.guardCommand(), a.drainCommand(), a.uncordonCommand(), a.versionCommand(), a.agentCommand(),
+		a.pushCommand(), a.trustCommand(), a.guardCommand(), a.drainCommand(), a.uncordonCommand(), a.versionCommand(), a.agentCommand(),
 	)
 	return root
 }

@@ -51,8 +51,8 @@ func TestUsageErrorsPointToTheHelp(t *testing.T) {
 
 // A package may import only those after it.
 var layers = []string{
-	"cli", "progress", "cluster", "deploy", "protect", "pack", "inject", "apply", "drain", "machine", "guard", "agent", "rpc", "loader", "source", "bundle", "manifest",
-	"placement", "evict", "oci", "pki", "safefile", "yamlfile", "kube", "event", "suggest", "version",
+	"cli", "progress", "cluster", "deploy", "protect", "pack", "push", "inject", "catalog", "apply", "drain", "machine", "guard", "agent", "rpc", "loader", "source", "bundle", "manifest",
+	"placement", "evict", "sign", "oci", "pki", "safefile", "yamlfile", "kube", "event", "suggest", "version",
 }
 
 func TestImportsPointDown(t *testing.T) {

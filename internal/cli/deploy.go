@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"skerry.dev/skerry/internal/bundle"
 	"skerry.dev/skerry/internal/deploy"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/kube"
@@ -37,6 +36,10 @@ func (o *deployFlags) addValues(f *pflag.FlagSet) {
 	f.BoolVar(&o.TakeOverHelm, "take-over-helm", false, "adopt a release that Helm installed")
 }
 
+func (o *deployFlags) addRegistry(f *pflag.FlagSet) {
+	f.Var(place{&o.Registry}, "registry", "deliver no image, and point the manifests at the `registry` that skerry push filled")
+}
+
 func (o *deployFlags) connect(ctx context.Context, a *app, cmd *cobra.Command) (*kube.Client, deploy.Options, error) {
 	options := o.Options
 	var err error
@@ -55,7 +58,7 @@ func (o *deployFlags) connect(ctx context.Context, a *app, cmd *cobra.Command) (
 }
 
 func (o *deployFlags) deploy(ctx context.Context, a *app, cmd *cobra.Command, path string, events event.Sink) (deploy.Result, error) {
-	b, err := bundle.OpenVerified(ctx, path, events)
+	b, err := a.openBundle(ctx, path, events)
 	if err != nil {
 		return deploy.Result{}, err
 	}
@@ -82,6 +85,8 @@ func (a *app) deployCommand() *cobra.Command {
 	})
 	flags.add(cmd.Flags())
 	flags.addValues(cmd.Flags())
+	flags.addRegistry(cmd.Flags())
+	a.addVerify(cmd.Flags())
 	cmd.Flags().BoolVarP(&flags.yes, "yes", "y", false, "deploy an older version without asking")
 	return cmd
 }

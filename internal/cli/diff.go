@@ -68,6 +68,8 @@ func (a *app) diffCommand() *cobra.Command {
 	})
 	flags.add(cmd.Flags())
 	charts.addValues(cmd.Flags())
+	charts.addRegistry(cmd.Flags())
+	a.addVerify(cmd.Flags())
 	return cmd
 }
 

@@ -99,6 +99,8 @@ func (a *app) guardInstallCommand() *cobra.Command {
 	})
 	addGuardSettings(cmd.Flags(), &options.Settings)
 	cmd.Flags().BoolVar(&options.ImageOnly, "image-only", false, "deliver the guard's image, and leave its manifests to a GitOps tool")
+	cmd.Flags().Var(place{&options.Registry}, "registry", "push the guard's image to this `registry`, and install no agent")
+	addRegistryAccess(cmd.Flags(), &options.Access)
 	flags.addStarting(cmd.Flags())
 	addDryRun(cmd.Flags(), &flags.DryRun)
 	return cmd

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -13,11 +12,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/deploy"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/inject"
 	"skerry.dev/skerry/internal/loader"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/sign"
 	"skerry.dev/skerry/internal/source"
 )
 
@@ -72,59 +73,85 @@ func (a *app) injectCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		inputs := make([]input, len(args))
 		var images []oci.Image
-		for _, path := range args {
-			found, programs, file, err := a.openImages(ctx, path)
-			if err != nil {
+		options.Placement = map[string]string{}
+		for n, path := range args {
+			if inputs[n], err = a.openInput(ctx, path); err != nil {
 				return err
 			}
-			defer file.Close()
-			for _, image := range found {
+			defer inputs[n].Close()
+			for _, image := range inputs[n].images {
 				if i := slices.IndexFunc(images, func(o oci.Image) bool { return o.Name == image.Name }); i < 0 {
 					images = append(images, image)
 				} else if images[i].Target.Digest != image.Target.Digest {
 					return fmt.Errorf("%s has another %s than an earlier file\ninject only one of them", path, image.Name)
 				}
 			}
-			options.Programs = append(options.Programs, programs...)
+			if b := inputs[n].bundle; b != nil {
+				options = deploy.Delivering(b, options)
+			}
 		}
 		client, err := a.connect(ctx)
 		if err != nil {
 			return err
+		}
+		for n, path := range args {
+			if err := catalog.Admit(ctx, client, path, inputs[n].signer()); err != nil {
+				return err
+			}
 		}
 		result, err := inject.Run(ctx, client, images, options)
 		a.reportNodes(result)
 		return finish(a, result, err, func(io.Writer) {})
 	})
 	flags.add(cmd.Flags())
+	a.addVerify(cmd.Flags())
 	addDryRun(cmd.Flags(), &flags.DryRun)
 	return cmd
 }
 
-func (a *app) openImages(ctx context.Context, path string) ([]oci.Image, []loader.Program, io.Closer, error) {
-	if _, err := os.Stat(path); err == nil {
-		b, err := bundle.OpenVerified(ctx, path, a.events())
+// input is an open bundle or archive.
+type input struct {
+	io.Closer
+	images []oci.Image
+	bundle *bundle.Bundle // nil for an archive
+}
+
+func (in input) signer() *sign.Key {
+	if in.bundle == nil {
+		return nil
+	}
+	return in.bundle.Signer
+}
+
+func (a *app) openInput(ctx context.Context, path string) (input, error) {
+	if bundle.Exists(path) || len(a.verify) > 0 {
+		b, err := a.openBundle(ctx, path, a.events())
 		if err == nil {
-			return b.OCIImages(), deploy.Programs(b), b, nil
+			return input{b, b.OCIImages(), b}, nil
 		}
 		if !errors.Is(err, bundle.ErrNotBundle) {
-			return nil, nil, nil, err
+			return input{}, err
+		}
+		if len(a.verify) > 0 {
+			return input{}, fmt.Errorf("%s is no bundle, so it has no signature to verify\npack it with --sign KEY", path)
 		}
 	}
 	archive, err := source.OpenArchive(ctx, path)
 	if err != nil {
-		return nil, nil, nil, err
+		return input{}, err
 	}
-	var images []oci.Image
+	in := input{Closer: archive}
 	for _, name := range archive.Names() {
-		if image, ok := archive.Find(name); ok {
-			images = append(images, image)
+		if image, ok := archive.Find(name); ok && !oci.IsAttachmentTag(name) {
+			in.images = append(in.images, image)
 		}
 	}
-	if len(images) == 0 {
-		return nil, nil, nil, errors.Join(fmt.Errorf("%s holds no named image\ngive its image a name: NAME=%[1]s", path), archive.Close())
+	if len(in.images) == 0 {
+		return in, errors.Join(fmt.Errorf("%s holds no named image\ngive its image a name: NAME=%[1]s", path), archive.Close())
 	}
-	return images, nil, archive, nil
+	return in, nil
 }
 
 // reportNodes prints a line for each node that did not fail. The failures are in the error.
@@ -141,6 +168,9 @@ func (a *app) reportNodes(result inject.Result) {
 		case inject.Done, inject.Planned:
 			if node.Blobs+node.AgentBytes > 0 {
 				sent = "sent " + sent
+			}
+			if node.PeerBytes > 0 {
+				sent = strings.TrimPrefix(sent+", and "+size(node.PeerBytes)+" from other nodes", "nothing to send, and ")
 			}
 			a.events().Resultf("node/%s has %s: %s%s", node.Name, event.Count(node.Images, "image"), sent, dryRunMark(node.State == inject.Planned))
 		case inject.Skipped, inject.Down:

@@ -12,30 +12,38 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/progress"
+	"skerry.dev/skerry/internal/sign"
 )
 
 func (a *app) inspectCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "inspect BUNDLE",
 		Short: "List a bundle's contents and verify every digest",
 		Args:  arguments(1, 1),
 		RunE: a.action(func(ctx context.Context, args []string) error {
-			b, err := bundle.OpenVerified(ctx, args[0], a.events())
+			b, err := a.openBundle(ctx, args[0], a.events())
 			if err != nil {
 				return err
 			}
 			defer b.Close()
 			result := struct {
-				Digest digest.Digest `json:"digest"`
+				Digest   digest.Digest `json:"digest"`
+				SignedBy *sign.Key     `json:"signedBy,omitempty"`
 				bundle.Root
-			}{b.Digest, b.Root}
+			}{b.Digest, b.Signer, b.Root}
 			return finish(a, result, nil, func(w io.Writer) {
 				printContents(w, b.Root)
 				fmt.Fprintf(w, "%s: %s, every digest verified\n", args[0], summary(b.Root))
+				if b.Signer != nil {
+					fmt.Fprintf(w, "signed by %s, %s\n", b.Signer.Fingerprint, map[bool]string{true: "a key that you gave", false: "which --verify can check"}[len(a.verify) > 0])
+				}
 			})
 		}),
 	}
+	a.addVerify(cmd.Flags())
+	return cmd
 }
 
 func printContents(w io.Writer, root bundle.Root) {
@@ -50,7 +58,14 @@ func printContents(w io.Writer, root bundle.Root) {
 	}
 	for _, image := range images {
 		short := image.Target.Digest.String()
-		rows = append(rows, []string{"image", image.Name, short[:min(len(short), 19)] + " " + strings.Join(image.Platforms, ",")})
+		detail := short[:min(len(short), 19)] + " " + strings.Join(image.Platforms, ",")
+		if len(image.Attachments) > 0 {
+			detail += ", " + event.Count(len(image.Attachments), "attachment")
+		}
+		if image.Placement != "" {
+			detail += ", on " + image.Placement
+		}
+		rows = append(rows, []string{"image", image.Name, detail})
 	}
 	for _, chart := range root.Charts {
 		rows = append(rows, []string{"chart", chart.Name, size(chart.Archive.Size)})

@@ -5,25 +5,29 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/internal/bundle"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/oci"
 	"skerry.dev/skerry/internal/pack"
+	"skerry.dev/skerry/internal/progress"
+	"skerry.dev/skerry/internal/sign"
 )
 
 const defaultConfig = "skerry.yaml"
 
 func (a *app) packCommand() *cobra.Command {
 	var (
-		options     pack.Options
-		given       bundle.Config
-		configFile  string
-		fromCluster bool
+		options                       pack.Options
+		given                         bundle.Config
+		configFile, key, since, split string
+		fromCluster                   bool
 	)
 	cmd := &cobra.Command{
 		Use:   "pack BUNDLE",
@@ -41,6 +45,20 @@ func (a *app) packCommand() *cobra.Command {
 		}
 		if options.Config, err = mergeConfig(configFile, given); err != nil {
 			return err
+		}
+		if options.PartSize, err = partSize(split); err != nil {
+			return err
+		}
+		if key != "" {
+			if options.Signer, err = sign.ReadSigner(key, a.passphrase); err != nil {
+				return fmt.Errorf("--sign: %w", err)
+			}
+		}
+		if since != "" {
+			if options.Since, err = a.openSigned(since); err != nil {
+				return fmt.Errorf("--since: %w", err)
+			}
+			defer options.Since.Close()
 		}
 		if fromCluster {
 			if options.TrialCluster, err = a.connect(ctx); err != nil {
@@ -73,11 +91,25 @@ func (a *app) packCommand() *cobra.Command {
 	f.BoolVar(&options.LikelyImages, "likely-images", false, "also pack images named in arguments, variables and ConfigMaps")
 	f.BoolVar(&fromCluster, "images-from-cluster", false, "also pack the images of the pods in the connected cluster")
 	f.StringArrayVar(&options.Agents, "agent", nil, "a Linux build of skerry, as a `file`, to run on the nodes")
-	f.StringArrayVar(&options.Registry.CAFiles, "ca-file", nil, "a PEM `file` of further authorities to trust for registries")
-	f.StringArrayVar(&options.Registry.Insecure, "insecure-registry", nil, "a registry `host` that may be reached over plain HTTP")
+	f.StringVar(&key, "sign", "", "sign the bundle with the ed25519 private key in this `file`")
+	f.StringVar(&since, "since", "", "leave out the layers that this earlier `bundle` has")
+	f.StringVar(&split, "split", "", "write parts of at most this `size`, such as 4GB for FAT32 or a DVD")
+	a.addVerify(f)
+	addRegistryAccess(f, &options.Registry)
 	f.StringVar(&options.Registry.CacheDir, "blob-cache", "", "the `folder` for downloaded layers (default: the user's cache)")
 	addDryRun(f, &options.DryRun)
 	return cmd
+}
+
+func partSize(text string) (int64, error) {
+	if text == "" {
+		return 0, nil
+	}
+	size, err := humanize.ParseBytes(text)
+	if err != nil || size < 100_000 || size > math.MaxInt64 {
+		return 0, fmt.Errorf("--split must be a size of 100KB or more, such as 700MB or 4GB, and is %q", text)
+	}
+	return int64(size), nil
 }
 
 // mergeConfig lays the flags over skerry.yaml.
@@ -104,5 +136,9 @@ func summary(root bundle.Root) string {
 	if root.Kubernetes != nil {
 		text = "Kubernetes " + root.Kubernetes.Version + ", " + text
 	}
-	return text + ", " + size(oci.TotalSize(root.Blobs))
+	text += ", " + size(oci.TotalSize(root.Carried()))
+	if root.Delta != nil {
+		text += fmt.Sprintf(", a delta on %s", progress.Printable(root.Delta.String()))
+	}
+	return text
 }

@@ -4,26 +4,37 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/internal/apply"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/manifest"
 )
 
 func (a *app) removeCommand() *cobra.Command {
 	var given apply.Options
+	var images []string
 	cmd := &cobra.Command{
-		Use:   "remove NAME",
+		Use:   "remove (NAME | --image IMAGE...)",
 		Short: "Delete an application's objects and its history",
 		Long: "Delete an application's objects and its history.\n\n" +
-			"Its CRDs, namespaces and volumes stay, unless --prune-data is given.\nIts images stay on the nodes.",
-		Args: arguments(1, 1),
+			"Its CRDs, namespaces and volumes stay, unless --prune-data is given.\nIts images are unpinned once no pod uses them.",
+		Args: arguments(0, 1),
 	}
 	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+		if (len(args) == 0) == (len(images) == 0) {
+			return usageError(cmd, fmt.Errorf("usage: %s", cmd.UseLine()))
+		}
 		client, err := a.connect(ctx)
 		if err != nil {
 			return err
+		}
+		if len(images) > 0 {
+			return a.forgetImages(ctx, client, images, given.DryRun)
 		}
 		options, err := a.completeApply(cmd, given)
 		if err != nil {
@@ -34,6 +45,23 @@ func (a *app) removeCommand() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&given.PruneData, "prune-data", false, "also delete CRDs, namespaces and volumes, with all that is in them")
 	cmd.Flags().BoolVar(&given.Wait, "wait", true, "wait until the objects are gone, for 10m unless --timeout is given")
+	cmd.Flags().StringArrayVar(&images, "image", nil, "in place of an application, let go of the `image` that inject brought")
 	addDryRun(cmd.Flags(), &given.DryRun)
 	return cmd
+}
+
+func (a *app) forgetImages(ctx context.Context, client *kube.Client, names []string, dryRun bool) (err error) {
+	for i, name := range names {
+		if names[i], err = manifest.Normalize(name); err != nil {
+			return err
+		}
+	}
+	if err := catalog.Forget(ctx, client, names, dryRun); err != nil {
+		return err
+	}
+	return finish(a, struct {
+		Images []string `json:"images"`
+	}{names}, nil, func(w io.Writer) {
+		fmt.Fprintf(w, "%s will be unpinned once no pod uses it%s\n", strings.Join(names, ", "), dryRunMark(dryRun))
+	})
 }

@@ -19,9 +19,9 @@ import (
 const expiryWarning = 120 * 24 * time.Hour
 
 type status struct {
-	Nodes           []inject.NodeStatus `json:"nodes"`
-	Applications    []deploy.Record     `json:"applications"`
-	CertificatesEnd time.Time           `json:"certificatesEnd,omitzero"`
+	inject.Overview
+	Applications    []deploy.Record `json:"applications"`
+	CertificatesEnd time.Time       `json:"certificatesEnd,omitzero"`
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -35,7 +35,7 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			var s status
-			if s.Nodes, err = inject.Status(ctx, client, a.events()); err == nil {
+			if s.Overview, err = inject.Status(ctx, client, a.events()); err == nil {
 				s.Applications, err = deploy.Latest(ctx, client)
 			}
 			if err == nil {
@@ -66,6 +66,7 @@ func (s status) print(w io.Writer) {
 	}
 	table(w, "NODE\tAGENT\tIMAGES\tMIRROR", rows)
 	problems.print(w)
+	s.printImages(w)
 	rows = nil
 	for _, r := range s.Applications {
 		rows = append(rows, []string{r.Name, cmp.Or(r.Version, "-"), strconv.Itoa(r.Revision), string(r.Status), when(r.When)})
@@ -74,4 +75,34 @@ func (s status) print(w io.Writer) {
 		fmt.Fprintln(w)
 		table(w, "APPLICATION\tVERSION\tREVISION\tLAST DEPLOY\tWHEN (UTC)", rows)
 	}
+}
+
+func (s status) printImages(w io.Writer) {
+	if len(s.Images) == 0 {
+		return
+	}
+	var rows [][]string
+	var notes remarks
+	for _, image := range s.Images {
+		where := cmp.Or(event.Few(image.Nodes), "no node")
+		if len(image.Nodes) == len(s.Nodes) {
+			where = "every node"
+		}
+		rows = append(rows, []string{image.Name, where})
+		switch {
+		case len(image.Nodes) == 0:
+			notes.add(image.Name, "on no node that is up; bring one back, or deliver it again")
+		case len(image.Missing) > 0:
+			notes.add(image.Name, "missing on "+event.Few(image.Missing))
+		}
+		if image.LastCopy {
+			notes.add(image.Name, "the last copy is on "+image.Nodes[0])
+		}
+	}
+	if s.Controller != "running" {
+		notes.add(inject.Controller, s.Controller+", so a node that joins gets no images")
+	}
+	fmt.Fprintln(w)
+	table(w, "IMAGE\tHELD BY", rows)
+	notes.print(w)
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"skerry.dev/skerry/internal/bundle"
 	"skerry.dev/skerry/internal/cluster"
 	"skerry.dev/skerry/internal/inject"
 	"skerry.dev/skerry/internal/machine"
@@ -70,7 +69,7 @@ func (o *upFlags) run(ctx context.Context, a *app, cmd *cobra.Command, path stri
 	if err != nil {
 		return err
 	}
-	b, err := bundle.OpenVerified(ctx, path, a.events())
+	b, err := a.openBundle(ctx, path, a.events())
 	if err != nil {
 		return err
 	}
@@ -105,6 +104,7 @@ func (a *app) upCommand() *cobra.Command {
 	}
 	cmd.RunE = a.action(func(ctx context.Context, args []string) error { return flags.run(ctx, a, cmd, args[0], nil) })
 	flags.add(cmd.Flags())
+	a.addVerify(cmd.Flags())
 	cmd.Flags().BoolVar(&flags.RenewCertificates, "renew-certificates", false, "renew them although less than half of their life is over")
 	return cmd
 }
@@ -126,6 +126,7 @@ func (a *app) restoreCommand() *cobra.Command {
 		return flags.run(ctx, a, cmd, args[1], backup.Backup)
 	})
 	flags.add(cmd.Flags())
+	a.addVerify(cmd.Flags())
 	return cmd
 }
 

@@ -92,15 +92,18 @@ type job struct {
 }
 
 // open logs in to every host and locks it. A host that fails is noted, and left to the caller.
-func open(ctx context.Context, config *Config, options Options, programs []loader.Program) *job {
+func open(ctx context.Context, config *Config, options Options, packed []loader.Program) *job {
 	j := &job{Options: options, config: config, result: Result{Name: config.foundation.Cluster, Steps: []Step{}}}
 	chosen := map[string]func() (loader.Program, error){}
 	for _, arch := range loader.Architectures {
 		chosen[arch] = sync.OnceValues(func() (loader.Program, error) {
-			program, ok := agent.Build{Programs: programs}.Program(arch)
+			program, ok := agent.Build{Programs: options.Deploy.Inject.Programs}.Program(arch)
 			var err error
 			if !ok {
 				program, ok, err = loader.Local(arch)
+			}
+			if !ok && err == nil { // the last choice, since it may be another version than this
+				program, ok = agent.Build{Programs: packed}.Program(arch)
 			}
 			if err == nil && !ok {
 				err = fmt.Errorf("it is linux/%s, and there is no skerry for that here\n%s", arch, loader.BuildHint(arch))

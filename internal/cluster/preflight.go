@@ -154,6 +154,7 @@ func (j *job) checkSystem(h *host, found *problems) {
 	refuse(len(f.MissingControllers) > 0, "its kernel has the cgroup controllers %s turned off\nadd cgroup_enable=NAME to its command line, and reboot", strings.Join(f.MissingControllers, ", "))
 	refuse(len(f.NoExec) > 0, "programs cannot run from %s\nmount that without noexec", strings.Join(f.NoExec, ", "))
 	refuse(f.SELinux, "SELinux is enforcing, and the bundle's programs have no policy\nrun `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config")
+	refuse(slices.ContainsFunc(h.lacking(), func(f machine.File) bool { return j.bundle.LeavesOut(f.Blob) }), "it lacks files that the bundle leaves out\n%s", j.bundle.BaseAdvice())
 	if f.Node.Joined {
 		return
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/deploy"
 	"skerry.dev/skerry/internal/inject"
 	"skerry.dev/skerry/internal/kube"
@@ -27,8 +28,7 @@ func Up(ctx context.Context, backup *machine.Backup, b *bundle.Bundle, config *C
 	if _, err := readKubeconfig(options.Kubeconfig); err != nil {
 		return Result{}, err
 	}
-	options.Deploy.Inject.Programs = append(options.Deploy.Inject.Programs, deploy.Programs(b)...)
-	j := open(ctx, config, options, options.Deploy.Inject.Programs)
+	j := open(ctx, config, options, deploy.Programs(b))
 	defer j.close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -36,11 +36,15 @@ func Up(ctx context.Context, backup *machine.Backup, b *bundle.Bundle, config *C
 	if err := j.preflight(ctx); err != nil {
 		return j.result, err
 	}
+	if err := j.checkTrust(ctx); err != nil {
+		return j.result, err
+	}
 	err := inTurn(ctx,
 		j.prepareHosts,
 		j.startPlanes,
 		j.renewPlanes,
 		j.connect,
+		j.admit,
 		j.renewKubelets,
 		j.checkNodes,
 		j.removeDead,
@@ -94,6 +98,26 @@ func (j *job) connect(ctx context.Context) error {
 	return err
 }
 
+// checkTrust asks a cluster that is up for its trusted keys before anything is sent. One that is down is asked once it has been revived.
+func (j *job) checkTrust(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer func() { j.lead, j.client = nil, nil }()
+	for _, j.lead = range j.members() {
+		if j.lead.Await(ctx, machine.Balancer, 0) == nil && j.connect(ctx) == nil {
+			return j.admit(ctx)
+		}
+	}
+	return nil
+}
+
+func (j *job) admit(ctx context.Context) error {
+	if j.client == nil {
+		return nil
+	}
+	return catalog.Admit(ctx, j.client, j.bundle.Path, j.bundle.Signer)
+}
+
 func (j *job) deploy(ctx context.Context) error {
 	if j.config.foundation.Network == machine.NetworkBridge {
 		if err := j.awaitNodes(ctx, j.staying(), "to be Ready", isReady); err != nil {
@@ -112,7 +136,7 @@ func (j *job) deploy(ctx context.Context) error {
 		return j.do(ctx, nil, map[bool]string{true: "deploy the bundle", false: "install the agent"}[hasApplication], nil)
 	}
 	if len(j.bundle.Images) == 0 {
-		if _, err := inject.Run(ctx, j.client, nil, options.Inject); err != nil {
+		if _, err := inject.Run(ctx, j.client, nil, deploy.Delivering(j.bundle, options.Inject)); err != nil {
 			return err
 		}
 	}

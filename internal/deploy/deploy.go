@@ -6,19 +6,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/opencontainers/go-digest"
+
 	"skerry.dev/skerry/internal/apply"
 	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/inject"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/loader"
 	"skerry.dev/skerry/internal/manifest"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/push"
 	"skerry.dev/skerry/internal/version"
 )
 
@@ -32,6 +37,8 @@ type Options struct {
 	ResetValues        bool
 	AllowMissingImages bool
 	TakeOverHelm       bool
+	// Registry, if set, has the images. None is delivered, and the objects are pointed there.
+	Registry push.Place
 	// ObjectsOnly leaves the images out, for a diff.
 	ObjectsOnly bool
 	// Delivered, if set, hears of the nodes as soon as the images are done.
@@ -59,6 +66,16 @@ func Programs(b *bundle.Bundle) []loader.Program {
 		programs = append(programs, loader.Program{Arch: a.Arch, Interpreter: a.Interpreter, Layer: a.Layer, Store: b.Store})
 	}
 	return programs
+}
+
+// Delivering adds to some options what a bundle says about the delivery of its images.
+func Delivering(b *bundle.Bundle, options inject.Options) inject.Options {
+	options.Programs, options.Base = append(options.Programs, Programs(b)...), cmp.Or(b.BaseAdvice(), options.Base)
+	options.Placement = maps.Collect(maps.All(options.Placement))
+	for _, image := range b.Images {
+		options.Placement[image.Name] = image.Placement
+	}
+	return options
 }
 
 // job is one revision on its way into the cluster.
@@ -94,14 +111,17 @@ func newJob(ctx context.Context, client *kube.Client, name string, options Optio
 func Run(ctx context.Context, client *kube.Client, b *bundle.Bundle, options Options) (Result, error) {
 	// A bundle without a name succeeds no other, so each has a record of its own.
 	name := cmp.Or(b.Name, bundle.Unnamed+"-"+b.Digest.Encoded()[:12])
+	if err := catalog.Admit(ctx, client, b.Path, b.Signer); err != nil {
+		return Result{}, err
+	}
 	j, err := newJob(ctx, client, name, options)
 	if err != nil {
 		return Result{}, err
 	}
-	j.images, j.Inject.Programs = b.OCIImages(), append(j.Inject.Programs, Programs(b)...)
-	j.record = Record{Name: name, Version: b.Version, Bundle: b.Digest, Namespace: j.Apply.Namespace, Images: []Image{}}
+	j.images, j.Inject = b.OCIImages(), Delivering(b, j.Inject)
+	j.record = Record{Name: name, Version: b.Version, Bundle: b.Digest, Namespace: j.Apply.Namespace, Registry: j.Registry, Images: []Image{}}
 	for _, image := range b.Images {
-		j.record.Images = append(j.record.Images, Image{image.Name, image.Target})
+		j.record.Images = append(j.record.Images, Image{image.Name, image.Target, image.Placement})
 	}
 	if j.Inject.NodeSelector != nil {
 		j.record.NodeSelector = j.Inject.NodeSelector.String()
@@ -139,12 +159,17 @@ func Run(ctx context.Context, client *kube.Client, b *bundle.Bundle, options Opt
 	}
 	objects = append(objects, rendered...)
 	stampImages(objects, j.record.Images)
+	if j.Registry != "" {
+		if err := j.Registry.Point(ctx, objects, j.images); err != nil {
+			return Result{}, err
+		}
+	}
 	return j.run(ctx, objects)
 }
 
 // repeats reports whether this job has the same input as an earlier one.
 func (j *job) repeats(r Record) bool {
-	return r.Revision > 0 && r.Bundle == j.record.Bundle && r.Namespace == j.record.Namespace && r.NodeSelector == j.record.NodeSelector &&
+	return r.Revision > 0 && r.Bundle == j.record.Bundle && r.Namespace == j.record.Namespace && r.NodeSelector == j.record.NodeSelector && r.Registry == j.record.Registry &&
 		(r.RollbackOf == j.record.RollbackOf || r.landed() && j.record.RollbackOf == 0) &&
 		(len(r.values)+len(j.record.values) == 0 || reflect.DeepEqual(r.values, j.record.values))
 }
@@ -159,7 +184,9 @@ func (j *job) revision() int {
 }
 
 func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error) {
-	j.Apply.Delivered = map[string]bool{}
+	if j.Apply.Delivered = map[string]bool{}; j.record.Registry != "" {
+		j.images = nil
+	}
 	for _, image := range j.images {
 		j.Apply.Delivered[image.Name] = true
 	}
@@ -172,6 +199,7 @@ func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error
 		return result, err
 	}
 	if len(j.images) > 0 && !j.ObjectsOnly {
+		j.Inject.Owner, j.Inject.Kept = j.record.Name, j.kept()
 		delivered, err := inject.Run(ctx, j.client, j.images, j.Inject)
 		if j.Delivered != nil {
 			j.Delivered(delivered)
@@ -180,6 +208,15 @@ func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error
 			return result, err
 		}
 		if err := j.checkPulls(ctx, plan.Objects(), delivered); err != nil {
+			return result, err
+		}
+	} else if !j.Apply.DryRun && len(j.kept()) > 0 { // an earlier revision had images
+		_, err := catalog.Update(ctx, j.client, func(c *catalog.Catalog) {
+			if before, claimed := c.Claims[j.record.Name]; claimed {
+				c.Set(j.record.Name, catalog.Claim{Scopes: before.Scopes, Kept: j.kept()}, false)
+			}
+		})
+		if err != nil {
 			return result, err
 		}
 	}
@@ -213,6 +250,16 @@ func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error
 		err = errors.Join(err, store.end(ctx, j.record))
 	}
 	return result, errors.Join(j.suggestRollback(err), j.trim(ctx))
+}
+
+// kept returns the images that a rollback from this revision would need.
+func (j *job) kept() (targets []digest.Digest) {
+	earlier := slices.DeleteFunc(slices.Clone(j.history), func(r Record) bool { return r.Revision >= j.record.Revision })
+	healthy, landed := last(earlier, func(r Record) bool { return r.Status == Healthy }), last(earlier, Record.landed)
+	for _, image := range slices.Concat(healthy.Images, landed.Images) {
+		targets = append(targets, image.Target.Digest)
+	}
+	return targets
 }
 
 func (j *job) suggestRollback(err error) error {

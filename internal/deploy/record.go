@@ -21,6 +21,7 @@ import (
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/manifest"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/push"
 	"skerry.dev/skerry/internal/yamlfile"
 )
 
@@ -62,10 +63,12 @@ type Record struct {
 	RollbackOf int           `json:"rollbackOf,omitempty"`
 	Images     []Image       `json:"images"`
 	// NodeSelector says where the images are wanted.
-	NodeSelector string   `json:"nodeSelector,omitempty"`
-	Charts       []string `json:"charts,omitempty"`
-	Objects      int      `json:"objects"`
-	Parts        int      `json:"parts"`
+	NodeSelector string `json:"nodeSelector,omitempty"`
+	// Registry is where the objects were pointed, if the images were not delivered.
+	Registry push.Place `json:"registry,omitempty"`
+	Charts   []string   `json:"charts,omitempty"`
+	Objects  int        `json:"objects"`
+	Parts    int        `json:"parts"`
 
 	// values are the site's own, by chart. They may be secret, so they are stored apart from what is shown.
 	values map[string]manifest.Values
@@ -73,8 +76,9 @@ type Record struct {
 
 // Image is a name and what it stood for.
 type Image struct {
-	Name   string         `json:"name"`
-	Target oci.Descriptor `json:"target"`
+	Name      string         `json:"name"`
+	Target    oci.Descriptor `json:"target"`
+	Placement string         `json:"placement,omitempty"`
 }
 
 func (r Record) landed() bool { return r.Status == Healthy || r.Status == Applied }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"skerry.dev/skerry/internal/apply"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/oci"
 	"skerry.dev/skerry/internal/suggest"
@@ -32,7 +33,9 @@ func Rollback(ctx context.Context, client *kube.Client, name string, revision in
 	if err != nil {
 		return Result{}, err
 	}
+	j.Inject.Placement = map[string]string{}
 	for _, image := range target.Images {
+		j.Inject.Placement[image.Name] = image.Placement
 		j.images = append(j.images, oci.Image{Name: image.Name, Target: image.Target})
 	}
 	if j.Inject.NodeSelector == nil {
@@ -66,7 +69,7 @@ func rollbackTarget(history []Record, revision int) (Record, error) {
 	return Record{}, fmt.Errorf("%s has no healthy revision before its current one\nsee `skerry history %[1]s`, and name a revision", latest.Name)
 }
 
-// Remove deletes an application's objects and records. Its images stay on the nodes.
+// Remove deletes an application's objects and records. The controller then unpins its images.
 func Remove(ctx context.Context, client *kube.Client, name string, options apply.Options) (apply.Result, error) {
 	history, err := History(ctx, client, name)
 	if err != nil {
@@ -82,6 +85,9 @@ func Remove(ctx context.Context, client *kube.Client, name string, options apply
 		if err = nil; len(history) == 0 {
 			return result, Unknown(ctx, client, name)
 		}
+	}
+	if err == nil && !options.DryRun {
+		err = catalog.Drop(ctx, client, name)
 	}
 	for _, r := range history {
 		if err == nil && !options.DryRun {

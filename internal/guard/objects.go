@@ -47,11 +47,12 @@ func (in Installation) Objects() []kruntime.Object {
 	policy, binding := confinement()
 	return slices.Concat(
 		[]kruntime.Object{policy, binding},
-		kube.Account(Name, Component, in.rights()...),
+		kube.Account(Name, Component, in.Rights()...),
 		[]kruntime.Object{in.daemonSet()})
 }
 
-func (in Installation) rights() []kube.Right {
+// Rights are the guard's own.
+func (in Installation) Rights() []kube.Right {
 	rights := []kube.Right{{Verbs: "get list watch", Resource: "nodes"}, {Verbs: "list watch", Resource: "pods"}, {Verbs: "create", Resource: "events"}}
 	if !in.Observe {
 		rights = append(rights, kube.Right{Verbs: "patch", Resource: "nodes"}, kube.Right{Verbs: "create", Resource: "pods/eviction"},

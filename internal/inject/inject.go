@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -25,7 +26,8 @@ import (
 const DefaultStartTimeout = 2 * time.Minute
 
 const (
-	parallelNodes = 16
+	// ParallelNodes are worked on at once. Each takes a stream through the API server.
+	ParallelNodes = 64
 	// entryPatience is how long the other nodes' uploads wait for the entry node's loader to start.
 	entryPatience = 5 * time.Second
 )
@@ -42,14 +44,23 @@ type Options struct {
 	// Preloaded names the agent's image that each node was given by other means. Such a node needs no loader.
 	Preloaded    map[string]string
 	StartTimeout time.Duration
-	DryRun       bool
-	Events       event.Sink
+	// Owner is whose claim in the catalog the images become, and Kept what else it keeps. Without one, they are added to what `inject` has brought.
+	Owner string
+	Kept  []digest.Digest
+	// Placement selects, by image, the nodes that hold it. The others pull it from those.
+	Placement map[string]string
+	// Base says what to do if the images are a delta whose base is not there.
+	Base string
+	Now  func() time.Time // for certificates
+
+	DryRun bool
+	Events event.Sink
 }
 
 // State is how the work on a node ended.
 type State string
 
-// Only Failed fails a run. No pod can start on a node that is Down, and the next run catches it up.
+// Only Failed fails a run. No pod can start on a node that is Down, and the controller catches it up.
 const (
 	Done    State = "done"
 	Planned State = "planned"
@@ -68,6 +79,7 @@ type NodeResult struct {
 	Blobs      int64         `json:"blobsSent"`
 	Bytes      int64         `json:"bytesSent"`
 	AgentBytes int64         `json:"agentBytesSent"`
+	PeerBytes  int64         `json:"bytesFromPeers"`
 	Mirror     *agent.Mirror `json:"mirror,omitempty"`
 }
 
@@ -131,23 +143,55 @@ func Run(ctx context.Context, client *kube.Client, images []oci.Image, options O
 		if err := s.prepare(ctx, entry); err != nil {
 			return result, err
 		}
+		if err := s.claim(ctx, p.wants); err != nil {
+			return result, err
+		}
+		defer s.handOver(ctx)
 		if err := s.install(ctx); err != nil {
 			return result, err
 		}
+		s.expect(ctx, p)
 	}
 	result.Nodes = append(s.spread(ctx, p, entry), p.skipped...)
 	slices.SortFunc(result.Nodes, func(a, b NodeResult) int { return cmp.Compare(a.Name, b.Name) })
 	if s.warn(result); s.DryRun {
 		result = result.planned()
 	}
-	return result, failure(ctx, result.Nodes)
+	if s.authority != nil && ctx.Err() == nil && slices.ContainsFunc(result.Nodes, func(n NodeResult) bool { return n.State == Done }) {
+		err = s.installController(ctx)
+	}
+	return result, cmp.Or(failure(ctx, result.Nodes), err)
+}
+
+// Survey returns the nodes that could run this installation's Skerry, whatever their runtime, and the build for them. It changes nothing.
+func Survey(ctx context.Context, client *kube.Client, options Options) (Result, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s, err := observe(ctx, client, options)
+	if err != nil {
+		return Result{}, err
+	}
+	var result Result
+	for _, node := range s.sortedNodes() {
+		r := NodeResult{Name: node.Name, State: Done, Reason: unsupported(node)}
+		if r.Reason != "" {
+			r.State = Skipped
+		} else if isDown(node) {
+			r.State, r.Reason = Down, downReason
+		}
+		result.Nodes = append(result.Nodes, r)
+	}
+	s.installed = nil
+	err = s.chooseBuild(s.sortedNodes())
+	result.Agent = s.build
+	return result, err
 }
 
 // eachNode visits the nodes, some at a time, in order.
 func (s *session) eachNode(ctx context.Context, nodes []*corev1.Node, work func(context.Context, *visit) error) []NodeResult {
 	results := make([]NodeResult, len(nodes))
 	var group errgroup.Group
-	group.SetLimit(parallelNodes)
+	group.SetLimit(ParallelNodes)
 	for i, node := range nodes {
 		group.Go(func() error {
 			now, _ := s.nodes.Get("", node.Name)
@@ -169,12 +213,12 @@ func (s *session) spread(ctx context.Context, p plan, entry *corev1.Node) []Node
 	defer patience.Stop()
 	nodes := append([]*corev1.Node{entry}, slices.DeleteFunc(slices.Clone(p.nodes), func(n *corev1.Node) bool { return n.Name == entry.Name })...)
 	return s.eachNode(ctx, nodes, func(ctx context.Context, v *visit) error {
-		parcels := p.parcels[arch(v.node)]
+		parcels := p.on(v.node)
 		if v.result.Images = len(parcels); s.DryRun {
 			return v.estimate(ctx, parcels)
 		}
 		isEntry := v.node.Name == entry.Name
-		err := v.ensureAgent(ctx, func(ctx context.Context) {
+		err := v.startAgent(ctx, func(ctx context.Context) {
 			if isEntry {
 				patience.Stop()
 				return
@@ -184,18 +228,19 @@ func (s *session) spread(ctx context.Context, p plan, entry *corev1.Node) []Node
 			case <-entered:
 			case <-ctx.Done():
 			}
+		}, func() {
+			if isEntry {
+				open()
+			}
 		})
-		if isEntry {
-			open()
-		}
-		if err == nil {
-			err = v.awaitAgent(ctx)
-		}
 		if err != nil {
 			return err
 		}
 		return v.withAgent(ctx, func(client *agent.Client) error {
 			if err := v.deliver(ctx, client, parcels, false); err != nil {
+				return err
+			}
+			if err := v.brief(ctx, client); err != nil {
 				return err
 			}
 			mirror, err := client.Mirror(ctx)
@@ -220,7 +265,7 @@ func (s *session) warn(result Result) {
 		}
 	}
 	if len(down) > 0 {
-		s.Events.Warnf("down, and left without the images: %s\nrun the same command again when a node is back", strings.Join(down, ", "))
+		s.Events.Warnf("down, and left without the images: %s\nthe other nodes will hand them over when it is back", strings.Join(down, ", "))
 	}
 	for _, advice := range advices {
 		s.Events.Warnf("containerd on %s does not pull through the agent, so pods with :latest or\nimagePullPolicy: Always cannot start there\n%s",

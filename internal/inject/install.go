@@ -3,16 +3,13 @@ package inject
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"skerry.dev/skerry/internal/agent"
 	"skerry.dev/skerry/internal/kube"
@@ -71,21 +68,15 @@ func (s *session) runsSomewhere(program loader.Program) bool {
 
 // prepare makes what loader pods need, and checks with a dry run that the cluster would admit one unchanged.
 func (s *session) prepare(ctx context.Context, node *corev1.Node) error {
-	namespace, err := s.client.EnsureNamespace(ctx)
-	if err != nil {
-		return err
+	if err := s.client.EnsurePrivilegedNamespace(ctx); err != nil {
+		return notAdmitted(err)
 	}
 	core := s.client.CoreV1()
-	if namespace.Labels[kube.PodSecurityLabel] == "" { // a level that someone chose is not ours to lower
-		if err := kube.Label(ctx, core.Namespaces(), kube.Namespace, kube.PodSecurityLabel, new("privileged")); err != nil {
-			return notAdmitted(err)
-		}
-	}
 	if _, err := kube.Ensure(ctx, core.ServiceAccounts(kube.Namespace), agent.ServiceAccount()); err != nil {
 		return fmt.Errorf("create the agent's ServiceAccount: %w", err)
 	}
-	if s.loaders, err = kube.Ensure(ctx, core.ConfigMaps(kube.Namespace), loader.ConfigMap(kube.OwnMeta("", agent.LoaderComponent))); err != nil {
-		return fmt.Errorf("create the loader's ConfigMap: %w", err)
+	if err := s.ensureLoaders(ctx); err != nil {
+		return err
 	}
 	program, _ := s.build.Program(arch(node))
 	trial := s.build.LoaderPod(s.loaders, program, node.Name, sandboxImages[0])
@@ -108,7 +99,7 @@ func notAdmitted(err error) error {
 	}
 	return fmt.Errorf("the cluster does not admit the agent's pod: %w\n"+
 		"it must be privileged, on the host's network, and mount a host path; exempt the namespace %s from that policy\n"+
-		"for Pod Security: kubectl label --overwrite namespace %[2]s %s=privileged", err, kube.Namespace, kube.PodSecurityLabel)
+		"for Pod Security: kubectl label --overwrite namespace %[2]s %s=privileged\nor use a registry of the site's: see `skerry push --help`", err, kube.Namespace, kube.PodSecurityLabel)
 }
 
 func checkUnchanged(sent, admitted *corev1.Pod) error {
@@ -131,16 +122,16 @@ func (s *session) install(ctx context.Context) error {
 	if s.installed != nil && s.build.Describes(s.installed.Spec.Template.Annotations) {
 		return nil
 	}
-	body, err := json.Marshal(s.build.DaemonSet())
-	if err != nil {
-		return err
-	}
-	_, err = kube.Retry(ctx, func() (*appsv1.DaemonSet, error) {
-		return s.client.AppsV1().DaemonSets(kube.Namespace).Patch(ctx, agent.Name, types.ApplyPatchType, body,
-			metav1.PatchOptions{FieldManager: kube.FieldManager, Force: new(true)})
-	})
-	if err != nil {
+	if err := s.client.ApplyOwn(ctx, s.build.DaemonSet()); err != nil {
 		return fmt.Errorf("install the agent's DaemonSet: %w", err)
+	}
+	return nil
+}
+
+func (s *session) ensureLoaders(ctx context.Context) (err error) {
+	s.loaders, err = kube.Ensure(ctx, s.client.CoreV1().ConfigMaps(kube.Namespace), loader.ConfigMap(kube.OwnMeta("", agent.LoaderComponent)))
+	if err != nil {
+		return fmt.Errorf("create the loader's ConfigMap: %w", err)
 	}
 	return nil
 }

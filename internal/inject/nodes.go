@@ -39,7 +39,7 @@ func checkRuntimes(nodes []*corev1.Node) error {
 		}
 	}
 	if len(others) > 0 {
-		return errors.New("images can be delivered only to containerd:\n" + strings.Join(others, "") + "leave these nodes out with --node-selector")
+		return errors.New("images can be delivered only to containerd:\n" + strings.Join(others, "") + "leave these nodes out with --node-selector, or use a registry of the site's: see `skerry push --help`")
 	}
 	return nil
 }

@@ -1,16 +1,19 @@
 package inject
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/oci"
 	"skerry.dev/skerry/internal/suggest"
@@ -20,7 +23,39 @@ import (
 type plan struct {
 	nodes   []*corev1.Node
 	parcels map[string][]agent.Parcel // by architecture
+	wants   []catalog.Want
 	skipped []NodeResult
+}
+
+// on returns the parcels that a node is to hold.
+func (p plan) on(node *corev1.Node) []agent.Parcel {
+	return slices.DeleteFunc(slices.Clone(p.parcels[arch(node)]), func(parcel agent.Parcel) bool {
+		return !slices.ContainsFunc(p.wants, func(w catalog.Want) bool { return w.Name == parcel.Name && w.On(node) })
+	})
+}
+
+// expect readies the search for copies of a plan's blobs. It takes place only if some node lacks one.
+func (s *session) expect(ctx context.Context, p plan) {
+	var blobs []oci.Descriptor
+	for _, program := range s.build.Programs {
+		blobs = append(blobs, program.Layer)
+	}
+	for _, parcels := range p.parcels {
+		for _, parcel := range parcels {
+			blobs = append(blobs, parcel.Variant.Blobs()...)
+		}
+	}
+	s.findCopies = sync.OnceFunc(func() { s.surveyBlobs(ctx, blobs) })
+}
+
+// checkPlacement refuses an image that no node would hold: the others could pull it from nowhere.
+func (p plan) checkPlacement() error {
+	for _, want := range p.wants {
+		if !slices.ContainsFunc(p.nodes, want.On) {
+			return fmt.Errorf("%s is to be held by the nodes with the labels %s, and there is none\nlabel one, or change `placement` in skerry.yaml", want.Name, want.Placement)
+		}
+	}
+	return nil
 }
 
 func (s *session) plan(ctx context.Context, images []oci.Image) (plan, error) {
@@ -33,6 +68,9 @@ func (s *session) plan(ctx context.Context, images []oci.Image) (plan, error) {
 	}
 	if err := checkRuntimes(nodes); err != nil {
 		return p, err
+	}
+	for _, image := range images {
+		p.wants = append(p.wants, catalog.Want{Name: image.Name, Target: oci.Bare(image.Target), Scope: s.scope(), Placement: s.Placement[image.Name]})
 	}
 	misfits := map[string][]error{} // by image
 	for _, node := range nodes {
@@ -79,7 +117,7 @@ func (s *session) plan(ctx context.Context, images []oci.Image) (plan, error) {
 	if len(p.nodes) == 0 {
 		return p, fmt.Errorf("no node can take images:\n%sskerry delivers to Linux nodes on amd64 and arm64", listNodes(p.skipped))
 	}
-	return p, nil
+	return p, cmp.Or(p.checkPlacement(), s.checkDelta(ctx, p))
 }
 
 func listNodes(nodes []NodeResult) string {

@@ -3,6 +3,7 @@ package inject
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -15,8 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/pki"
+	"skerry.dev/skerry/internal/rpc"
 )
 
 // session is a live view of the nodes and of Skerry's own pods, for the length of one command.
@@ -34,13 +38,20 @@ type session struct {
 	peers oci.Store
 
 	// Set before any loader starts.
-	build   agent.Build
-	loaders *corev1.ConfigMap
+	build     agent.Build
+	loaders   *corev1.ConfigMap
+	authority *pki.Pair // nil for a user who may not keep one
+	catalog   catalog.Catalog
+	// findCopies tells the tracker, the first time, which nodes have which blobs.
+	findCopies func()
+
+	tracker Tracker
 }
 
 // observe starts the watches. They and the streams to the peers end with ctx.
 func observe(ctx context.Context, client *kube.Client, options Options) (*session, error) {
 	s := &session{Options: options, client: client}
+	s.findCopies = func() {}
 	s.StartTimeout = cmp.Or(s.StartTimeout, DefaultStartTimeout)
 	s.allPods = sync.OnceValues(func() (kube.View[*corev1.Pod], error) {
 		return kube.Follow[*corev1.Pod](ctx, client.CoreV1().Pods(""), kube.Filter{Fields: "status.phase!=Succeeded,status.phase!=Failed"}, &s.changes)
@@ -61,22 +72,26 @@ func observe(ctx context.Context, client *kube.Client, options Options) (*sessio
 	var peers oci.Stores
 	for _, node := range s.sortedNodes() {
 		if pod := s.runningAgent(node.Name); pod != nil && !isDown(node) {
-			peers = append(peers, peer(sync.OnceValues(func() (*agent.Client, error) { return s.connect(ctx, node, pod) })))
+			peers = append(peers, viaAPI(sync.OnceValues(func() (*agent.Client, error) { return s.connect(ctx, node, pod) })))
 		}
 	}
 	s.peers = peers
 	return s, err
 }
 
-// peer is an agent that is connected to when its first blob is wanted.
-type peer func() (*agent.Client, error)
+// viaAPI is an agent that is connected to when its first blob is wanted.
+type viaAPI func() (*agent.Client, error)
 
-func (p peer) Blob(ctx context.Context, d oci.Descriptor) (io.ReadCloser, error) {
+func (p viaAPI) Blob(ctx context.Context, d oci.Descriptor) (io.ReadCloser, error) {
 	client, err := p()
 	if err != nil {
 		return nil, oci.ErrAbsent // another may answer
 	}
-	return client.Blob(ctx, d)
+	blob, err := client.Blob(ctx, d)
+	if _, broke := errors.AsType[*rpc.LinkError](err); broke && ctx.Err() == nil {
+		return nil, oci.ErrAbsent
+	}
+	return blob, err
 }
 
 func (s *session) sortedNodes() []*corev1.Node {

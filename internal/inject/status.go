@@ -5,15 +5,17 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/oci"
 )
 
 // askTimeout bounds the wait for an agent that is only being asked a question.
@@ -30,7 +32,7 @@ type NodeStatus struct {
 }
 
 // Status asks every agent what its node holds.
-func Status(ctx context.Context, client *kube.Client, events event.Sink) ([]NodeStatus, error) {
+func Status(ctx context.Context, client *kube.Client, events event.Sink) (Overview, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	err := client.Require(ctx, "status",
@@ -39,13 +41,17 @@ func Status(ctx context.Context, client *kube.Client, events event.Sink) ([]Node
 		kube.Right{Verbs: "create", Resource: "pods/exec", Namespace: kube.Namespace},
 		kube.Right{Verbs: "get", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace})
 	if err != nil {
-		return nil, err
+		return Overview{}, err
 	}
 	s, err := observe(ctx, client, Options{StartTimeout: askTimeout, Events: events})
 	if err != nil {
-		return nil, err
+		return Overview{}, err
 	}
-	return s.survey(ctx, s.sortedNodes(), true), nil
+	if s.catalog, err = catalog.Read(ctx, client); err != nil && !apierrors.IsForbidden(err) {
+		return Overview{}, err
+	}
+	nodes := s.sortedNodes()
+	return s.overview(nodes, s.survey(ctx, nodes, true)), nil
 }
 
 func (s *session) survey(ctx context.Context, nodes []*corev1.Node, withMirror bool) []NodeStatus {
@@ -71,6 +77,8 @@ func (s *session) survey(ctx context.Context, nodes []*corev1.Node, withMirror b
 		if status.Images, err = client.Images(ctx); err == nil && withMirror {
 			status.Mirror = &agent.Mirror{}
 			*status.Mirror, err = client.Mirror(ctx)
+			state, _ := client.State(ctx) // an older agent has none
+			status.Problem = state.Problem
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -80,9 +88,11 @@ func (s *session) survey(ctx context.Context, nodes []*corev1.Node, withMirror b
 	statuses := make([]NodeStatus, len(nodes))
 	for i, r := range results {
 		status := found[r.Name]
-		status.Name, status.Problem = r.Name, r.Reason
+		status.Name, status.Problem = r.Name, cmp.Or(r.Reason, status.Problem)
 		status.Agent = cmp.Or(map[State]string{Down: "down", Failed: "failing"}[r.State], status.Agent, "absent")
-		status.Images = slices.DeleteFunc(append([]agent.Image{}, status.Images...), func(image agent.Image) bool { return agent.IsOwnImage(image.Name) || image.System })
+		status.Images = slices.DeleteFunc(append([]agent.Image{}, status.Images...), func(image agent.Image) bool {
+			return agent.IsOwnImage(image.Name) || image.System && !slices.ContainsFunc(s.catalog.Wants(), func(w catalog.Want) bool { return w.Name == image.Name })
+		})
 		statuses[i] = status
 	}
 	return statuses
@@ -93,11 +103,7 @@ func (n NodeStatus) Distinct() int {
 	seen := map[string]bool{}
 	for _, image := range n.Images {
 		if image.Present {
-			repository, _, _ := strings.Cut(image.Name, "@")
-			if i := strings.LastIndex(repository, ":"); i > strings.LastIndex(repository, "/") {
-				repository = repository[:i]
-			}
-			seen[repository+image.Target.Digest.String()] = true
+			seen[oci.Repository(image.Name)+image.Target.Digest.String()] = true
 		}
 	}
 	return len(seen)

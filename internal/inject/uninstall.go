@@ -46,6 +46,11 @@ func Uninstall(ctx context.Context, client *kube.Client, force bool, options Opt
 			return Result{}, fmt.Errorf("a node without an agent must be cleaned through the loader: %w\nor leave it as it is with --force", err)
 		}
 	}
+	if !s.DryRun {
+		if err := s.removeController(ctx); err != nil {
+			return Result{}, err
+		}
+	}
 	if err := first(); err != nil {
 		return Result{}, err
 	}
@@ -74,7 +79,7 @@ func (s *session) checkUnused(ctx context.Context, nodes []*corev1.Node) error {
 			unknown = append(unknown, NodeResult{Name: status.Name, Reason: strings.TrimSuffix("the agent is "+status.Agent+": "+status.Problem, ": ")})
 		}
 		for _, image := range status.Images {
-			delivered[image.Name] = delivered[image.Name] || !image.Found
+			delivered[image.Name] = delivered[image.Name] || !image.Found && !image.System
 		}
 	}
 	pods, err := s.allPods()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -25,7 +26,13 @@ type visit struct {
 	node   *corev1.Node
 	result NodeResult
 
-	blobs, bytes, agentBytes atomic.Int64
+	blobs, bytes, agentBytes, peerBytes atomic.Int64
+
+	// These are as of the last call of credential.
+	fetches, serves bool
+	planned         digest.Digest
+	// cutOff is set once other nodes have failed this one.
+	cutOff atomic.Bool
 }
 
 // run calls work with a context that ends if the node goes down, and records the outcome.
@@ -47,6 +54,7 @@ func (v *visit) run(ctx context.Context, work func(context.Context) error) {
 	}
 	v.result.Name, v.result.State = v.node.Name, Done
 	v.result.Blobs, v.result.Bytes, v.result.AgentBytes = v.blobs.Load(), v.bytes.Load(), v.agentBytes.Load()
+	v.result.PeerBytes = v.peerBytes.Load()
 	switch {
 	case err == nil:
 	case errors.Is(err, errDown) || errors.Is(context.Cause(ctx), errDown):
@@ -58,7 +66,16 @@ func (v *visit) run(ctx context.Context, work func(context.Context) error) {
 	}
 }
 
-// ensureAgent leaves the chosen build of the agent running on the node.
+// startAgent leaves the chosen build of the agent running on the node. turn may hold a loader's upload back, and loaded hears of its end.
+func (v *visit) startAgent(ctx context.Context, turn func(context.Context), loaded func()) error {
+	err := v.ensureAgent(ctx, turn)
+	if loaded(); err != nil {
+		return err
+	}
+	return v.awaitAgent(ctx)
+}
+
+// ensureAgent gives the node the agent's image.
 func (v *visit) ensureAgent(ctx context.Context, turn func(context.Context)) error {
 	pod := v.runningAgent(v.node.Name)
 	if pod != nil && v.build.Describes(pod.Annotations) {
@@ -124,10 +141,10 @@ func (v *visit) withAgent(ctx context.Context, use func(*agent.Client) error) er
 		if err != nil {
 			return err
 		}
-		before := v.bytes.Load()
+		before := v.bytes.Load() + v.peerBytes.Load()
 		err = use(client)
 		client.Close()
-		if v.bytes.Load() > before {
+		if v.bytes.Load()+v.peerBytes.Load() > before {
 			fruitless = 0
 		}
 		if _, broke := errors.AsType[*rpc.LinkError](err); !broke || ctx.Err() != nil || fruitless == maxFruitless {

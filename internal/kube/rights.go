@@ -73,6 +73,15 @@ func (r Right) Rule() rbacv1.PolicyRule {
 	return rule
 }
 
+// AccountRights are what it takes to make the objects of Account, beside holding the rights that they give.
+var AccountRights = []Right{
+	{Verbs: "get list create patch", Resource: "serviceaccounts", Namespace: Namespace},
+	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "roles", Namespace: Namespace},
+	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "rolebindings", Namespace: Namespace},
+	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "clusterroles"},
+	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "clusterrolebindings"},
+}
+
 // Account returns a ServiceAccount in Skerry's namespace, and the roles that give it the rights.
 // A right with a namespace holds in Skerry's own.
 func Account(name, component string, rights ...Right) []kruntime.Object {

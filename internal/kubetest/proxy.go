@@ -43,6 +43,8 @@ func (c *Cluster) Proxy(t testing.TB, intercept Interceptor) *Proxy {
 		testenv.Must(t, err)
 		forward := httputil.NewSingleHostReverseProxy(target)
 		forward.FlushInterval, forward.ErrorLog = -1, log.New(io.Discard, "", 0)
+		config = rest.CopyConfig(config)
+		config.NextProtos = []string{"http/1.1"} // which exec and attach can upgrade
 		forward.Transport, err = rest.TransportFor(config)
 		testenv.Must(t, err)
 		servers = append(servers, forward)

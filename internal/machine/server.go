@@ -224,5 +224,6 @@ func (*server) admin(context.Context, rpc.None) ([]byte, error) { return os.Read
 
 // release takes the images of earlier Kubernetes versions off the host.
 func (s *server) release(ctx context.Context, keep []digest.Digest) error {
-	return second(s.images.Release(ctx, func(h store.Held) bool { return h.System && !slices.Contains(keep, h.Target.Digest) }))
+	old := func(h store.Held) bool { return h.Class == store.System && !slices.Contains(keep, h.Target.Digest) }
+	return second(s.images.Release(ctx, old, old))
 }

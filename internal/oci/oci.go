@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"strings"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -142,3 +144,23 @@ func Read(ctx context.Context, store Store, d Descriptor, limit int64) ([]byte, 
 	err := Copy(ctx, &buf, store, d)
 	return buf.Bytes(), err
 }
+
+// Repository returns a full image name without its tag and digest.
+func Repository(name string) string {
+	name, _, _ = strings.Cut(name, "@")
+	if i := strings.LastIndex(name, ":"); i > strings.LastIndex(name, "/") {
+		return name[:i]
+	}
+	return name
+}
+
+// AttachmentTags returns the tags under which cosign keeps the signature, the attestations and the SBOM of a manifest.
+func AttachmentTags(d Descriptor) []string {
+	stem := strings.Replace(d.Digest.String(), ":", "-", 1)
+	return []string{stem + ".sig", stem + ".att", stem + ".sbom"}
+}
+
+var attachmentTag = regexp.MustCompile(`:sha256-[0-9a-f]{64}\.(sig|att|sbom)$`)
+
+// IsAttachmentTag reports whether a name has such a tag, and so stands for nothing that can run.
+func IsAttachmentTag(name string) bool { return attachmentTag.MatchString(name) }

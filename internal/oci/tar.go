@@ -32,6 +32,9 @@ type Layout func(name string) (File, error)
 
 // Blob implements Store.
 func (l Layout) Blob(_ context.Context, d Descriptor) (io.ReadCloser, error) {
+	if err := d.Digest.Validate(); err != nil {
+		return nil, err
+	}
 	f, err := l(BlobPath(d))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: %s", ErrAbsent, d.Digest)

@@ -169,3 +169,28 @@ func (img Image) variant(ctx context.Context, want Platform, d Descriptor, above
 	}
 	return v, nil
 }
+
+// Parts returns a manifest or an index, and after it all that it lists, of any kind and platform.
+func Parts(ctx context.Context, store Store, d Descriptor) ([]Descriptor, error) {
+	const most = 100_000
+	parts := []Descriptor{Bare(d)}
+	for i := 0; i < len(parts); i++ {
+		if !IsIndex(parts[i]) && !IsManifest(parts[i]) {
+			continue
+		}
+		doc, err := ReadJSON[struct {
+			Config            *Descriptor
+			Manifests, Layers []Descriptor
+		}](ctx, store, parts[i])
+		if err != nil {
+			return nil, err
+		}
+		if doc.Config != nil {
+			doc.Layers = append(doc.Layers, *doc.Config)
+		}
+		if parts = append(parts, slices.Concat(doc.Manifests, doc.Layers)...); len(parts) > most {
+			return nil, fmt.Errorf("%s has more than %d parts", d.Digest, most)
+		}
+	}
+	return parts, nil
+}

@@ -48,7 +48,7 @@ func (p *packer) wantedImages(ctx context.Context, objects []manifest.Object) (w
 	all := maps.Clone(extra)
 	if len(objects)+len(extra) == 0 && p.Config.Kubernetes == nil {
 		for _, archive := range p.archives {
-			_ = all.add(archive.Path, archive.Names()...) // already normalised
+			_ = all.add(archive.Path, slices.DeleteFunc(archive.Names(), oci.IsAttachmentTag)...) // already normalised
 		}
 	}
 	var leftOut []manifest.Image
@@ -229,7 +229,9 @@ func (p *packer) addImages(ctx context.Context, all wanted) ([]bundle.Image, err
 		for _, v := range image.variants {
 			entry.Platforms = append(entry.Platforms, platforms.Format(v.Platform))
 			p.builder.Add("image "+image.Name, image.Store, v.Blobs()...)
+			p.leaveOut(v.Layers...)
 		}
+		entry.Attachments = p.addAttachments(ctx, image)
 		entries = append(entries, entry)
 		if image.lacking != nil {
 			p.Events.Warnf("%s is %v; its pods cannot start on such nodes", image.Name, image.lacking)
@@ -250,7 +252,7 @@ func (p *packer) download(ctx context.Context, images []resolved) error {
 		}
 		for _, v := range image.variants {
 			for _, d := range v.Layers {
-				if _, seen := from[d.Digest]; !seen {
+				if _, seen := from[d.Digest]; !seen && !p.inBase(d) {
 					from[d.Digest], blobs = image.Image, append(blobs, d)
 				}
 			}

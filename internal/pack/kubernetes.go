@@ -180,6 +180,7 @@ func (p *packer) addTree(k *bundle.Kubernetes, dir string, like bundle.HostFile)
 		}
 		found[file.Path], k.Files = from, append(k.Files, file)
 		p.builder.Add(from, diskFile(from), file.Blob)
+		p.leaveOut(file.Blob)
 		return nil
 	})
 }

@@ -2,6 +2,7 @@
 package pack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,9 @@ import (
 	"skerry.dev/skerry/internal/loader"
 	"skerry.dev/skerry/internal/manifest"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/sign"
 	"skerry.dev/skerry/internal/source"
+	"skerry.dev/skerry/internal/suggest"
 	"skerry.dev/skerry/internal/version"
 )
 
@@ -31,6 +34,9 @@ type Options struct {
 	TrialCluster *kube.Client // if set, add the images that run there
 	Offline      bool
 	Registry     source.RegistryOptions
+	Since        *bundle.Bundle // if set, a delta on it is written
+	Signer       *sign.Signer
+	PartSize     int64
 	DryRun       bool
 	Events       event.Sink
 }
@@ -58,6 +64,9 @@ func Run(ctx context.Context, path string, options Options) (Result, error) {
 			archive.Close()
 		}
 	}()
+	if p.Since != nil && bundle.Same(p.Since.Path, path) {
+		return Result{}, errors.New("a delta must not take the place of the bundle that it needs\ngive it another name")
+	}
 	if err := errors.Join(bundle.CheckTarget(path), p.openSources(ctx)); err != nil {
 		return Result{}, err
 	}
@@ -85,10 +94,49 @@ func Run(ctx context.Context, path string, options Options) (Result, error) {
 	if p.builder.Root.Images, err = p.addImages(ctx, wanted); err != nil {
 		return Result{}, err
 	}
-	if !p.DryRun {
+	if err := p.place(); err != nil {
+		return Result{}, err
+	}
+	if p.builder.Signer, p.builder.PartSize = p.Signer, p.PartSize; !p.DryRun {
 		err = p.builder.Write(ctx, path, p.Events)
 	}
 	return Result{Root: p.builder.Finish(), LeftOut: leftOut}, err
+}
+
+func (p *packer) inBase(d oci.Descriptor) bool {
+	return p.Since != nil && slices.ContainsFunc(p.Since.Blobs, func(old oci.Descriptor) bool { return old.Digest == d.Digest })
+}
+
+// leaveOut takes those of some layers or hosts' files out of the bundle that the site has already. Documents always travel.
+func (p *packer) leaveOut(blobs ...oci.Descriptor) {
+	for _, d := range blobs {
+		if p.inBase(d) {
+			root := &p.builder.Root
+			root.Delta = cmp.Or(root.Delta, &bundle.Delta{Base: p.Since.Digest, Name: p.Since.Name, Version: p.Since.Version})
+			root.Delta.Absent = append(root.Delta.Absent, d.Digest)
+		}
+	}
+}
+
+// place gives images their node selectors. A name without a tag stands for all of that repository.
+func (p *packer) place() error {
+	var names []string
+	for _, image := range p.builder.Root.Images {
+		names = append(names, image.Name)
+	}
+	for _, rule := range p.Config.Placement {
+		name, _ := manifest.Normalize(rule.Image) // ReadConfig has checked it
+		bare, found := !strings.ContainsAny(filepath.Base(rule.Image), ":@"), false
+		for i := range names {
+			if names[i] == name || bare && oci.Repository(names[i]) == oci.Repository(name) {
+				p.builder.Root.Images[i].Placement, found = rule.NodeSelector, true
+			}
+		}
+		if !found {
+			return fmt.Errorf("placement names %s, which is not in the bundle%s", rule.Image, suggest.Hint(name, names))
+		}
+	}
+	return nil
 }
 
 func (p *packer) openSources(ctx context.Context) error {

@@ -50,3 +50,11 @@ func create(template *x509.Certificate, authority *tls.Certificate) (Pair, error
 		Key:         pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: encoded}),
 	}, err
 }
+
+// NewAuthority makes one that outlasts any cluster. It is replaced by deleting it.
+func NewAuthority(name string, now time.Time) (Pair, error) {
+	return create(&x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, NotBefore: now.Add(-24 * time.Hour), NotAfter: now.AddDate(100, 0, 0),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}, nil)
+}

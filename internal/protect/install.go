@@ -10,16 +10,18 @@ import (
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 
 	"skerry.dev/skerry/internal/apply"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/guard"
 	"skerry.dev/skerry/internal/guard/ladder"
 	"skerry.dev/skerry/internal/inject"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/push"
+	"skerry.dev/skerry/internal/source"
 	"skerry.dev/skerry/internal/version"
 )
 
@@ -32,6 +34,9 @@ type Options struct {
 	Inject   inject.Options
 	// ImageOnly delivers the guard's image, and leaves its objects to a GitOps tool.
 	ImageOnly bool
+	// Registry, if set, is where the image is pushed. No agent is then installed.
+	Registry push.Place
+	Access   source.RegistryOptions
 }
 
 // Installed comes back from a failed run too.
@@ -41,16 +46,11 @@ type Installed struct {
 	Manifests []manifest.Object `json:"-"`
 }
 
-var installRights = []kube.Right{
-	{Verbs: "get list create patch", Resource: "serviceaccounts", Namespace: kube.Namespace},
+var installRights = slices.Concat(kube.AccountRights, []kube.Right{
 	{Verbs: "get list watch create patch", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace},
-	{Verbs: "get list create patch escalate bind", Group: rbacv1.GroupName, Resource: "roles", Namespace: kube.Namespace},
-	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "rolebindings", Namespace: kube.Namespace},
-	{Verbs: "get list create patch escalate bind", Group: rbacv1.GroupName, Resource: "clusterroles"},
-	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "clusterrolebindings"},
 	{Verbs: "get list create patch", Group: admissionregistrationv1.GroupName, Resource: "validatingadmissionpolicies"},
 	{Verbs: "get list create patch", Group: admissionregistrationv1.GroupName, Resource: "validatingadmissionpolicybindings"},
-}
+})
 
 // Install puts the guard's image on every node, and returns when a guard is ready on each one that is up.
 func Install(ctx context.Context, client *kube.Client, options Options) (Installed, error) {
@@ -60,17 +60,19 @@ func Install(ctx context.Context, client *kube.Client, options Options) (Install
 	}
 	writes := !options.Inject.DryRun && !options.ImageOnly
 	if writes {
-		if err := client.Require(ctx, "installing the guard", installRights...); err != nil {
+		if err := client.Require(ctx, "installing the guard", slices.Concat(installRights, guard.Installation{Settings: options.Settings}.Rights())...); err != nil {
 			return done, err
 		}
 	}
-	var err error
-	options.Inject.PreferOwn = true // the cluster's may be from before there was a guard
-	if done.Result, err = inject.Run(ctx, client, nil, options.Inject); err != nil {
+	installation, err := deliver(ctx, client, options, &done)
+	if err != nil {
 		return done, err
 	}
-	objects := guard.Installation{Settings: options.Settings, Build: done.Agent}.Objects()
+	objects := installation.Objects()
 	if done.Manifests, err = manifest.Of("the guard", append([]kruntime.Object{kube.PrivilegedNamespace()}, objects...)...); err != nil || !writes {
+		return done, err
+	}
+	if err := client.EnsurePrivilegedNamespace(ctx); err != nil {
 		return done, err
 	}
 	plan, err := apply.Prepare(ctx, client, done.Manifests[1:], apply.Options{ForceConflicts: true, Events: options.Inject.Events})
@@ -84,6 +86,21 @@ func Install(ctx context.Context, client *kube.Client, options Options) (Install
 		_, err = clearNodes(ctx, client, false)
 	}
 	return done, err
+}
+
+func deliver(ctx context.Context, client *kube.Client, options Options, done *Installed) (in guard.Installation, err error) {
+	if in.Settings = options.Settings; options.Registry == "" {
+		options.Inject.Owner, options.Inject.PreferOwn = catalog.Guard, true // the cluster's may be from before there was a guard
+		done.Result, err = inject.Run(ctx, client, nil, options.Inject)
+		in.Build = done.Agent
+		return in, err
+	}
+	if done.Result, err = inject.Survey(ctx, client, options.Inject); err != nil {
+		return in, err
+	}
+	pushed, err := options.Registry.Image(ctx, done.Agent.Image(), nil, push.Options{Registry: options.Access, DryRun: options.Inject.DryRun, Events: options.Inject.Events})
+	in.Build, in.Image = done.Agent, pushed.As
+	return in, err
 }
 
 // awaitGuards looks at the pods, since a DaemonSet is never ready while one of its nodes is down.

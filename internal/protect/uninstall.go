@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/guard"
 	"skerry.dev/skerry/internal/guard/ladder"
@@ -35,6 +36,9 @@ func Uninstall(ctx context.Context, client *kube.Client, dryRun bool, events eve
 		}
 		if err == nil {
 			err = kube.DeleteEach(ctx, guard.Name, policies.ValidatingAdmissionPolicyBindings(), policies.ValidatingAdmissionPolicies())
+		}
+		if err == nil {
+			err = catalog.Drop(ctx, client, catalog.Guard)
 		}
 		if err != nil {
 			return Removed{}, fmt.Errorf("remove the guard: %w\nrun the same command to carry on", err)

@@ -83,10 +83,7 @@ func (r *Registries) access() []remote.Option {
 
 // Find asks the image's registry what the name stands for now.
 func (r *Registries) Find(ctx context.Context, image string) (oci.Image, error) {
-	ref, err := name.ParseReference(image)
-	if err == nil && slices.Contains(r.options.Insecure, ref.Context().RegistryStr()) {
-		ref, err = name.ParseReference(image, name.Insecure)
-	}
+	ref, err := r.parse(image)
 	if err != nil {
 		return oci.Image{}, err
 	}
@@ -94,8 +91,20 @@ func (r *Registries) Find(ctx context.Context, image string) (oci.Image, error) 
 	if err != nil {
 		return oci.Image{}, explain(ref.Context(), err)
 	}
+	return r.image(image, ref.Context(), found), nil
+}
+
+func (r *Registries) parse(image string) (name.Reference, error) {
+	ref, err := name.ParseReference(image)
+	if err == nil && slices.Contains(r.options.Insecure, ref.Context().RegistryStr()) {
+		return name.ParseReference(image, name.Insecure)
+	}
+	return ref, err
+}
+
+func (r *Registries) image(called string, repo name.Repository, found *remote.Descriptor) oci.Image {
 	target := oci.Descriptor{MediaType: string(found.MediaType), Digest: digest.Digest(found.Digest.String()), Size: found.Size}
-	return oci.Image{Name: image, Target: target, Store: repository{r, ref.Context(), oci.Memory{target.Digest: found.Manifest}}}, nil
+	return oci.Image{Name: called, Target: target, Store: repository{r, repo, oci.Memory{target.Digest: found.Manifest}}}
 }
 
 func explain(repo name.Repository, err error) error {

@@ -23,6 +23,10 @@ func median(times []time.Duration) float64 {
 
 // compare reports the medians of two measurements, and returns the first over the second.
 func compare(b *testing.B, firstName string, first func() time.Duration, secondName string, second func() time.Duration) float64 {
+	return compareIn(b, rounds, firstName, first, secondName, second)
+}
+
+func compareIn(b *testing.B, rounds int, firstName string, first func() time.Duration, secondName string, second func() time.Duration) float64 {
 	var firsts, seconds []time.Duration
 	for range rounds {
 		firsts, seconds = append(firsts, first()), append(seconds, second())

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"debug/elf"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -193,10 +194,11 @@ func TestANodeThatIsDownHoldsUpNoOther(t *testing.T) {
 		testenv.Equal(t, states(clitest.JSON[inject.Result](run.Exits(0))), []inject.State{inject.Done, inject.Down, inject.Done})
 		run.Says("down, and left without the images: host2")
 	})
-	// With another skerry, the late node gets the cluster's agent, fetched from the other nodes.
+	s.awaitImage("host2", name, "pinned") // with no operator
+	// Another build of skerry leaves the cluster's agent as it is.
 	s.skerry.Program = goInstall(t)
 	result, _ := s.inject(archive)
-	testenv.Equal(t, [3]int64{result.Nodes[0].Blobs + result.Nodes[0].AgentBytes, result.Nodes[1].Blobs, result.Nodes[2].Blobs}, [3]int64{0, 3, 0})
+	testenv.Equal(t, [3]int64{result.Nodes[0].Blobs + result.Nodes[0].AgentBytes, result.Nodes[1].Blobs, result.Nodes[2].Blobs}, [3]int64{0, 0, 0})
 	s.runs(name, "Never", nodes...)
 }
 
@@ -211,9 +213,14 @@ func TestAnotherAgentReplacesTheOldOneWithoutALoader(t *testing.T) {
 	other := goInstall(t)
 	result, _ := s.inject(s.pack("--from", archive, "--agent", other))
 	for _, node := range result.Nodes {
-		testenv.Equal(t, [2]bool{node.Donor == "", node.AgentBytes > 0}, [2]bool{true, true})
+		testenv.Equal(t, [2]bool{node.Donor == "", node.AgentBytes+node.PeerBytes > 0}, [2]bool{true, true})
 	}
-	testenv.Lacks(t, image(), before)
+	kubetest.Eventually(t, "the old agent to be gone, and its image", func() error {
+		if left := image() + s.on("host2", "ctr images ls -q"); strings.Contains(left, before) {
+			return errors.New(left)
+		}
+		return nil
+	})
 	s.runs(name, "Always", nodes...)
 }
 

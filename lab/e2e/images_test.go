@@ -130,7 +130,7 @@ func TestMirrorNeedsTheSecretAndServesOnlyDeliveredNames(t *testing.T) {
 	s.inject(archive, s.busybox())
 	const file = "/etc/containerd/certs.d/example.com/hosts.toml"
 	testenv.Equal(t, s.on("host2", "stat -c %a:%U "+file), "600:root")
-	secret := s.on("host2", `sed -n 's/.*x-skerry-secret = \["\(.*\)"\]/\1/p' `+file)
+	secret := s.mirrorSecret("host2")
 	status := func(method, path, secret string) string {
 		return s.on("host2", fmt.Sprintf(`bash -c 'exec 3<>/dev/tcp/127.0.0.1/732; printf "%s /v2/%s HTTP/1.0\r\nx-skerry-secret: %s\r\n\r\n" >&3; head -1 <&3' | cut -d' ' -f2`, method, path, secret))
 	}

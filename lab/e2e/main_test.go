@@ -124,11 +124,14 @@ func (s *site) on(host, script string) string {
 }
 
 // send copies a program to a host.
-func (s *site) send(host, from, to string) {
+func (s *site) send(host, from, to string) { s.pipe(host, from, "install /dev/stdin "+to) }
+
+// pipe runs a script on a host, with a file of this machine as its input.
+func (s *site) pipe(host, from, script string) {
 	file, err := os.Open(from)
 	testenv.Must(s.t, err)
 	defer file.Close()
-	cmd := s.host(host).Command(s.t.Context(), "install /dev/stdin "+to)
+	cmd := s.host(host).Command(s.t.Context(), script)
 	cmd.Stdin = file
 	_, err = sh.Output(cmd)
 	testenv.Must(s.t, err)

@@ -37,13 +37,15 @@ type Mirror struct {
 	url    string
 	secret string
 	trial  oci.Image
+	// planned returns the cluster's images, which this node may lack.
+	planned func() []oci.Image
 
 	mu     sync.Mutex
 	proven bool
 }
 
 // Listen takes a port on loopback. The caller serves the mirror on it.
-func Listen(ctx context.Context, images *store.Store, hosts Hosts) (*Mirror, net.Listener, error) {
+func Listen(ctx context.Context, images *store.Store, hosts Hosts, planned func() []oci.Image) (*Mirror, net.Listener, error) {
 	trial, err := makeTrial()
 	if err != nil {
 		return nil, nil, err
@@ -52,7 +54,7 @@ func Listen(ctx context.Context, images *store.Store, hosts Hosts) (*Mirror, net
 		for port := firstPort; port <= lastPort; port++ {
 			var listener net.Listener
 			if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf("%s:%d", loopback, port)); err == nil {
-				return &Mirror{store: images, hosts: hosts, url: "http://" + listener.Addr().String(), secret: rand.Text(), trial: trial}, listener, nil
+				return &Mirror{store: images, hosts: hosts, url: "http://" + listener.Addr().String(), secret: rand.Text(), trial: trial, planned: planned}, listener, nil
 			}
 		}
 	}
@@ -77,10 +79,10 @@ func makeTrial() (oci.Image, error) {
 func (m *Mirror) Configure(ctx context.Context, except string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	held, err := m.store.Held(ctx)
+	images, err := m.images(ctx)
 	errs, done := []error{err}, map[string]bool{except: true}
-	for _, h := range held {
-		if registry, _, _ := strings.Cut(h.Name, "/"); !done[registry] {
+	for _, image := range images {
+		if registry, _, _ := strings.Cut(image.Name, "/"); !done[registry] {
 			done[registry] = true
 			errs = append(errs, m.hosts.Add(registry, m.url, m.secret))
 		}

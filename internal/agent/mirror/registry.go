@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,22 +62,30 @@ func (m *Mirror) serve(w http.ResponseWriter, r *http.Request, repository string
 		defer blob.Close()
 		w.Header().Set("Content-Type", d.MediaType)
 		w.Header().Set("Docker-Content-Digest", d.Digest.String())
-		content, _ := blob.(io.ReadSeeker) // both stores' blobs are
+		content, _ := blob.(io.ReadSeeker) // every store's blobs are
 		http.ServeContent(w, r, "", time.Time{}, content)
 	}
 }
 
+// images are the node's own and the cluster's. For a name in the catalog, the cluster has the last word.
+func (m *Mirror) images(ctx context.Context) ([]oci.Image, error) {
+	held, err := m.store.Held(ctx)
+	images := m.planned()
+	for _, h := range held {
+		if h.Class != store.Managed || !slices.ContainsFunc(images, func(planned oci.Image) bool { return planned.Name == h.Name }) {
+			images = slices.Insert(images, 0, oci.Image{Name: h.Name, Target: h.Target, Store: m.store})
+		}
+	}
+	return images, err
+}
+
 // find resolves a tag, or the digest of any part of an image, within one repository.
 func (m *Mirror) find(ctx context.Context, repository, ref string) (oci.Descriptor, oci.Store, error) {
-	held, err := m.store.Held(ctx)
+	images, err := m.images(ctx)
 	if err != nil {
 		return oci.Descriptor{}, nil, err
 	}
-	images := []oci.Image{m.trial}
-	for _, h := range held {
-		images = append(images, oci.Image{Name: h.Name, Target: h.Target, Store: m.store})
-	}
-	for _, image := range images {
+	for _, image := range append(images, m.trial) {
 		if image.Name == repository+":"+ref {
 			return image.Target, image.Store, nil
 		}

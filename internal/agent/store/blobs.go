@@ -1,14 +1,20 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
+	"syscall"
 
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
+	leasesapi "github.com/containerd/containerd/api/services/leases/v1"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/oci"
@@ -45,7 +51,29 @@ func (s *Store) Put(ctx context.Context, d oci.Descriptor, offset int64, r io.Re
 		_, _ = s.content.Abort(ctx, &contentapi.AbortRequest{Ref: ingestRef(d)}) // or the bad bytes would be resumed
 		return fmt.Errorf("%w: %w", &oci.MismatchError{Digest: d.Digest}, plain(err))
 	}
-	return except(codes.AlreadyExists, err)
+	return s.ifFull(ctx, except(codes.AlreadyExists, err))
+}
+
+// ifFull gives a full disk its room back, by dropping what unfinished transfers hold. The node's pods need it more.
+func (s *Store) ifFull(ctx context.Context, err error) error {
+	if err == nil || !strings.Contains(err.Error(), syscall.ENOSPC.Error()) {
+		return err
+	}
+	partial, _ := s.content.ListStatuses(ctx, &contentapi.ListStatusesRequest{Filters: []string{`ref~="^skerry-"`}})
+	for _, p := range partial.GetStatuses() {
+		_, _ = s.content.Abort(ctx, &contentapi.AbortRequest{Ref: p.Ref})
+	}
+	_ = s.dropLeases(ctx, func(lease *leasesapi.Lease) bool { return lease.Labels[labelName] == "" })
+	return fmt.Errorf("%w; what had arrived was removed again\nmake room on the node's disk", syscall.ENOSPC)
+}
+
+// Folder returns where the node keeps its images.
+func (s *Store) Folder(ctx context.Context) (string, error) {
+	info, err := s.cri.ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
+	if err != nil || len(info.ImageFilesystems) == 0 {
+		return "", cmp.Or(plain(err), errors.New("containerd names no folder"))
+	}
+	return info.ImageFilesystems[0].GetFsId().GetMountpoint(), nil
 }
 
 type writer struct {
@@ -106,7 +134,18 @@ func (s *Store) Blob(ctx context.Context, d oci.Descriptor) (io.ReadCloser, erro
 	if err != nil {
 		return nil, plain(err)
 	}
-	read := readerAt(func(p []byte, offset int64) (int, error) { return s.readAt(ctx, d, p, offset) })
+	// Callers read in small pieces, and each request to containerd costs as much as a large one.
+	var ahead []byte
+	var aheadAt int64
+	read := readerAt(func(p []byte, offset int64) (n int, err error) {
+		if offset < aheadAt || offset+int64(len(p)) > aheadAt+int64(len(ahead)) {
+			want := min(int64(max(len(p), chunk)), info.Info.Size-offset)
+			ahead = slices.Grow(ahead[:0], int(want))[:want]
+			n, err = s.readAt(ctx, d, ahead, offset)
+			ahead, aheadAt = ahead[:n], offset
+		}
+		return copy(p, ahead[offset-aheadAt:]), err
+	})
 	return oci.Section(read, 0, info.Info.Size), nil
 }
 

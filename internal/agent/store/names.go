@@ -30,8 +30,21 @@ const (
 	labelDigest    = "skerry.dev/digest"
 	labelMediaType = "skerry.dev/media-type"
 	labelSize      = "skerry.dev/size"
-	labelFound     = "skerry.dev/found"  // "pinned" or "unpinned" if the node had the image before we came
-	labelSystem    = "skerry.dev/system" // set on the images of Kubernetes itself
+	labelFound     = "skerry.dev/found" // "pinned" or "unpinned" if the node had the image before we came
+	labelClass     = "skerry.dev/class"
+)
+
+// labelReleased is on the record of an image that we brought and have let go of. The kubelet collects it when it needs the room.
+const labelReleased = "skerry.dev/released"
+
+// Class says what may take a name off a node.
+type Class string
+
+// A name's class only ever rises, in this order.
+const (
+	Plain   Class = ""        // an uninstall
+	Managed Class = "managed" // that, and the catalog's clean-up
+	System  Class = "system"  // only an upgrade of Kubernetes, whose own image it is
 )
 
 // labelPinned keeps the kubelet's image collection away, from containerd 1.6.22 on.
@@ -45,7 +58,7 @@ type Held struct {
 	Name   string
 	Target oci.Descriptor
 	Found  string // see labelFound
-	System bool
+	Class  Class
 	lease  string
 	since  time.Time
 }
@@ -60,7 +73,7 @@ func (s *Store) Held(ctx context.Context) ([]Held, error) {
 	for _, lease := range list.Leases {
 		size, _ := strconv.ParseInt(lease.Labels[labelSize], 10, 64)
 		held = append(held, Held{
-			Name: lease.Labels[labelName], Found: lease.Labels[labelFound], System: lease.Labels[labelSystem] != "", lease: lease.ID, since: lease.CreatedAt.AsTime(),
+			Name: lease.Labels[labelName], Found: lease.Labels[labelFound], Class: Class(lease.Labels[labelClass]), lease: lease.ID, since: lease.CreatedAt.AsTime(),
 			Target: oci.Descriptor{MediaType: lease.Labels[labelMediaType], Digest: digest.Digest(lease.Labels[labelDigest]), Size: size},
 		})
 	}
@@ -88,9 +101,24 @@ func (s *Store) variant(ctx context.Context, target oci.Descriptor) (oci.Variant
 	return oci.Image{Target: target, Store: s}.Select(ctx, Platform)
 }
 
+func (s *Store) lacks(ctx context.Context, v oci.Variant) error {
+	for _, d := range v.Blobs() {
+		if complete, _, err := s.Have(ctx, d); !complete {
+			return errors.Join(fmt.Errorf("%w: %s", oci.ErrAbsent, d.Digest), err)
+		}
+	}
+	return nil
+}
+
+// Whole reports whether the node has all the blobs that it needs of an image.
+func (s *Store) Whole(ctx context.Context, target oci.Descriptor) bool {
+	v, err := s.variant(ctx, target)
+	return err == nil && s.lacks(ctx, v) == nil
+}
+
 // Commit gives a name to an image whose blobs are all here. The name appears only once the image is
 // unpacked and can run. The image is also held under its digest, so it stays when its tag moves on.
-func (s *Store) Commit(ctx context.Context, name string, target oci.Descriptor, system bool) error {
+func (s *Store) Commit(ctx context.Context, name string, target oci.Descriptor, class Class) error {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil {
 		return err
@@ -99,17 +127,15 @@ func (s *Store) Commit(ctx context.Context, name string, target oci.Descriptor, 
 	if err != nil {
 		return err
 	}
-	for _, d := range v.Blobs() {
-		if complete, _, err := s.Have(ctx, d); !complete {
-			return errors.Join(fmt.Errorf("%w: %s", oci.ErrAbsent, d.Digest), err)
-		}
+	if err := s.lacks(ctx, v); err != nil {
+		return err
 	}
 	leased, err := s.transfer(ctx)
 	if err != nil {
 		return err
 	}
 	if err := s.unpack(leased, v); err != nil {
-		return err
+		return s.ifFull(ctx, err)
 	}
 	if err := s.link(ctx, v); err != nil {
 		return err
@@ -117,14 +143,14 @@ func (s *Store) Commit(ctx context.Context, name string, target oci.Descriptor, 
 	s.names.Lock()
 	defer s.names.Unlock()
 	for _, name := range slices.Compact([]string{ref.Name() + "@" + target.Digest.String(), ref.String()}) {
-		if err := s.hold(ctx, name, target, v, system); err != nil {
+		if err := s.hold(ctx, name, target, v, class); err != nil {
 			return err
 		}
 	}
 	return s.awaitKubeletView(ctx, ref.String(), v)
 }
 
-func (s *Store) hold(ctx context.Context, name string, target oci.Descriptor, v oci.Variant, system bool) error {
+func (s *Store) hold(ctx context.Context, name string, target oci.Descriptor, v oci.Variant, class Class) error {
 	labels := map[string]string{
 		labelOwner: "true", labelName: name,
 		labelDigest: target.Digest.String(), labelMediaType: target.MediaType, labelSize: strconv.FormatInt(target.Size, 10),
@@ -133,17 +159,17 @@ func (s *Store) hold(ctx context.Context, name string, target oci.Descriptor, v 
 	if err != nil {
 		return plain(err)
 	}
-	if before, err := s.images.Get(ctx, &imagesapi.GetImageRequest{Name: name}); err == nil && len(earlier.Leases) == 0 {
+	if before, err := s.images.Get(ctx, &imagesapi.GetImageRequest{Name: name}); err == nil && len(earlier.Leases) == 0 && before.Image.Labels[labelReleased] == "" {
 		if labels[labelFound] = "unpinned"; before.Image.Labels[labelPinned] != "" {
 			labels[labelFound] = "pinned"
 		}
 	}
 	for _, lease := range earlier.Leases {
-		labels[labelFound], system = lease.Labels[labelFound], system || lease.Labels[labelSystem] != ""
+		labels[labelFound], class = lease.Labels[labelFound], max(class, Class(lease.Labels[labelClass]))
 	}
 	id := "skerry-" + digest.FromString(name + " " + target.Digest.String()).Encoded()[:32]
-	if system {
-		id, labels[labelSystem] = id+"-system", "true"
+	if class != Plain {
+		id, labels[labelClass] = id+"-"+string(class), string(class)
 	}
 	if _, err := s.leases.Create(ctx, &leasesapi.CreateRequest{ID: id, Labels: labels}); except(codes.AlreadyExists, err) != nil {
 		return plain(err)
@@ -199,80 +225,4 @@ func (s *Store) awaitKubeletView(ctx context.Context, name string, v oci.Variant
 			return errors.New("containerd has the image, but does not show it to the kubelet; see containerd's log")
 		}
 	}
-}
-
-// RemoveAll takes out everything that was delivered, and what unfinished transfers left. Kubernetes's own images stay.
-func (s *Store) RemoveAll(ctx context.Context) error {
-	s.names.Lock()
-	defer s.names.Unlock()
-	held, err := s.Held(ctx)
-	if err != nil {
-		return err
-	}
-	if err := s.unname(ctx, slices.DeleteFunc(held, func(h Held) bool { return h.System })); err != nil {
-		return err
-	}
-	return s.dropLeases(ctx, func(lease *leasesapi.Lease) bool { return lease.Labels[labelSystem] == "" })
-}
-
-// Release takes out the names that unwanted accepts, and returns them.
-func (s *Store) Release(ctx context.Context, unwanted func(Held) bool) ([]Held, error) {
-	s.names.Lock()
-	defer s.names.Unlock()
-	held, err := s.Held(ctx)
-	if held = slices.DeleteFunc(held, func(h Held) bool { return !unwanted(h) }); err != nil || len(held) == 0 {
-		return nil, err
-	}
-	if err := s.unname(ctx, held); err != nil {
-		return nil, err
-	}
-	return held, s.dropLeases(ctx, func(lease *leasesapi.Lease) bool {
-		return slices.ContainsFunc(held, func(h Held) bool { return h.Name == lease.Labels[labelName] })
-	})
-}
-
-// unname deletes containerd's records. An image that the node had before stays, as it was pinned then.
-func (s *Store) unname(ctx context.Context, held []Held) (err error) {
-	ours := map[digest.Digest]bool{}
-	for _, h := range held {
-		switch ours[h.Target.Digest] = true; h.Found {
-		case "":
-			_, err = s.images.Delete(ctx, &imagesapi.DeleteImageRequest{Name: h.Name})
-		case "unpinned":
-			_, err = s.images.Update(ctx, &imagesapi.UpdateImageRequest{Image: &imagesapi.Image{Name: h.Name}, UpdateMask: labelMask(map[string]string{labelPinned: ""})})
-		}
-		if err := except(codes.NotFound, err); err != nil {
-			return err
-		}
-	}
-	return s.removeBareIDs(ctx, ours)
-}
-
-// dropLeases returns when containerd has collected what only those leases held.
-func (s *Store) dropLeases(ctx context.Context, match func(*leasesapi.Lease) bool) error {
-	list, err := s.leases.List(ctx, &leasesapi.ListRequest{Filters: []string{fmt.Sprintf("labels.%q", labelOwner)}})
-	leases := slices.DeleteFunc(list.GetLeases(), func(lease *leasesapi.Lease) bool { return !match(lease) })
-	for i, lease := range leases {
-		if _, err := s.leases.Delete(ctx, &leasesapi.DeleteRequest{ID: lease.ID, Sync: i == len(leases)-1}); except(codes.NotFound, err) != nil {
-			return plain(err)
-		}
-	}
-	return plain(err)
-}
-
-// removeBareIDs deletes the sha256: records that the CRI plugin added to our images, where no other name is left.
-func (s *Store) removeBareIDs(ctx context.Context, ours map[digest.Digest]bool) error {
-	records, err := s.Records(ctx)
-	for name, target := range records {
-		if !strings.HasPrefix(name, "sha256:") {
-			delete(ours, target)
-		}
-	}
-	for name, target := range records {
-		if ours[target] {
-			_, deleteErr := s.images.Delete(ctx, &imagesapi.DeleteImageRequest{Name: name})
-			err = errors.Join(err, except(codes.NotFound, deleteErr))
-		}
-	}
-	return err
 }

@@ -12,10 +12,10 @@ import (
 )
 
 // Keep repairs the delivered names whenever an image record changes, until ctx ends. A pull drops
-// the pin, and old runtimes or a hand may delete the record. connected is called each time containerd comes back.
-func (s *Store) Keep(ctx context.Context, connected func()) {
+// the pin, and old runtimes or a hand may delete the record. connected is called each time containerd comes back, and looked after each repair.
+func (s *Store) Keep(ctx context.Context, connected, looked func()) {
 	for backoff := new(kube.Backoff); ; {
-		err := s.follow(ctx, connected)
+		err := s.follow(ctx, connected, looked)
 		if backoff.Wait(ctx, nil) != nil {
 			return
 		}
@@ -23,7 +23,7 @@ func (s *Store) Keep(ctx context.Context, connected func()) {
 	}
 }
 
-func (s *Store) follow(ctx context.Context, connected func()) error {
+func (s *Store) follow(ctx context.Context, connected, looked func()) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stream, err := s.events.Subscribe(ctx, &eventsapi.SubscribeRequest{Filters: []string{`topic~="^/images/",namespace=="` + namespace + `"`}})
@@ -45,6 +45,7 @@ func (s *Store) follow(ctx context.Context, connected func()) error {
 		if err := s.repair(ctx); err != nil && ctx.Err() == nil {
 			slog.Error("cannot repair an image", "error", err)
 		}
+		looked()
 		return false, nil
 	})
 	return context.Cause(ctx)

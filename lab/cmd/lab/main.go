@@ -98,7 +98,7 @@ func prepareAll(ctx context.Context, lab hosts.Lab) error {
 	if err := lab.Cache.VM(ctx); err != nil {
 		return err
 	}
-	return lab.Cache.Upgrades(ctx)
+	return errors.Join(lab.Cache.Upgrades(ctx), lab.Cache.Standards(ctx))
 }
 
 func add(ctx context.Context, lab hosts.Lab, args []string) error {

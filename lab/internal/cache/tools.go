@@ -113,3 +113,14 @@ func need(ctx context.Context, packages map[string]string) error {
 	args := []string{"DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qqy", "--no-install-recommends", "debian-archive-keyring"}
 	return sh.Run(ctx, "env", append(args, missing...)...)
 }
+
+// Conformance is the part with the conformance suite of the OCI distribution specification.
+const Conformance = "conformance"
+
+// Standards prepares others' programs that check our formats: that suite, and skopeo.
+func (c Cache) Standards(ctx context.Context) error {
+	if err := need(ctx, map[string]string{"skopeo": "skopeo"}); err != nil {
+		return err
+	}
+	return c.part(Conformance, func(dir string) error { return GoBuild(ctx, Source("lab/tools/conformance"), "tool", dir) })
+}

@@ -1,0 +1,263 @@
+package e2e
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/agent/peer"
+	"skerry.dev/skerry/internal/clitest"
+	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/imagetest"
+	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
+	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/testenv"
+	"skerry.dev/skerry/lab/internal/cache"
+)
+
+func (s *site) awaitImage(node, name, state string) {
+	s.t.Helper()
+	kubetest.Eventually(s.t, name+" to be "+state+" on "+node, func() error {
+		line, _ := s.try(node, "ctr images ls | grep -F '"+name+" '")
+		if got := map[bool]string{true: "pinned", false: "unpinned"}[strings.Contains(line, "pinned=pinned")]; line == "" || got != state {
+			return fmt.Errorf("it is %q", line)
+		}
+		return nil
+	})
+}
+
+// wipe takes an image off a node for good: its names, our leases, and so its blobs.
+func (s *site) wipe(node, name string) {
+	repository := oci.Repository(name)
+	s.on(node, `agent=$(pgrep -f '^/skerry agent run'); kill -STOP $agent
+		ctr leases ls | grep -E 'skerry-transfer|`+repository+`' | cut -d' ' -f1 | xargs ctr leases rm
+		ctr images ls | grep "$(ctr images ls | awk '$1 == "`+name+`" {print $3}')" | cut -d' ' -f1 | xargs ctr images rm --sync; kill -CONT $agent`)
+}
+
+func TestAfterOneDeployTheClusterLooksAfterItsImages(t *testing.T) {
+	s := untouched(t)
+	s.clearAtEnd("hello")
+	spare, archive := s.fresh("latest")
+	s.kubectl("cordon", "host1", "host3") // so that the controller too is on the node that will be lost
+	deployed := clitest.JSON[deploy.Result](s.skerry.OK(t, "deploy", "-o", "json", "--entry-node=host2",
+		s.pack("--name=hello", "-f", cache.Source("examples/hello/app"), "--from", s.hello(), "--from", archive, "--image", spare)))
+	testenv.Equal(t, s.AwaitPods(t, kube.Namespace, kube.ComponentLabel+"=controller", 1)[0].Spec.NodeName, "host2")
+	s.kubectl("uncordon", "host1", "host3")
+	var blobs int64
+	for _, node := range deployed.Images.Nodes {
+		blobs += node.Blobs
+	}
+	testenv.Equal(t, blobs, 6) // each of two images' three, once
+
+	works := func(late string) {
+		s.addHost(late)
+		s.awaitImage(late, helloImage, "pinned")
+		s.runs(helloImage, "Never", late)
+		s.wipe("host3", spare)
+		s.awaitImage("host3", spare, "pinned")
+		s.runs(spare, "Always", "host1", "host3", late) // containerd 2.4, 1.6 and 2.4
+	}
+	works("host5")
+	s.powerOff("host2")
+	works("host6")
+	s.skerry.OK(t, "status").Says("host2  down", helloImage+"  ", "host1, host3, host5 and 1 more")
+}
+
+func TestAPlacedImageIsPulledOnDemandAndItsLastCopyIsPointedOut(t *testing.T) {
+	s := enter(t)
+	name, archive := s.fresh("1")
+	with := func(selector string) string {
+		return s.pack("--from", archive, "-c", testenv.File(t, "skerry.yaml", fmt.Sprintf("placement: [{image: %q, nodeSelector: %q}]", name, selector)))
+	}
+	s.skerry.Fails(t, "inject", with("gpu=true")).Says("the labels gpu=true, and there is none")
+	s.inject(with("kubernetes.io/hostname=host2"))
+	testenv.Lacks(t, s.on("host3", "ctr images ls -q"), name)
+	s.skerry.OK(t, "status").Says(name + ": the last copy is on host2")
+	s.runs(name, "IfNotPresent", "host1", "host3")
+}
+
+func TestOldImagesAreUnpinnedAndTheLastHealthyOneStaysForARollback(t *testing.T) {
+	s := enter(t)
+	namespace, app := s.namespace(), kubetest.Unique("app")
+	var images []string
+	for range 4 {
+		name, archive := s.fresh("1")
+		images = append(images, name)
+		s.skerry.OK(t, "deploy", "-n", namespace, s.pack("--name", app, "--from", archive, "-f", testenv.File(t, "app.yaml", fmt.Sprintf(`
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: %q}]}}}}`, name))))
+		if len(images) == 2 {
+			s.Create(t, namespace, podOn("host2", "straggler", name, "Never"))
+		}
+	}
+	for _, node := range nodes {
+		s.awaitImage(node, images[0], "unpinned")
+		for _, kept := range images[1:] { // in use, the last healthy one, and the present one
+			s.awaitImage(node, kept, "pinned")
+		}
+	}
+	s.skerry.OK(t, "rollback", app)
+	s.kubectl("-n", namespace, "delete", "pod/straggler")
+	s.skerry.OK(t, "remove", app)
+	for _, name := range images {
+		s.awaitImage("host2", name, "unpinned")
+	}
+	s.skerry.OK(t, "uninstall", "--force")
+	testenv.Lacks(t, s.on("host2", "ctr images ls -q; ls /var/lib"), append(images, "skerry")...)
+}
+
+// The kubelet is told that the disk is full. It collects when it starts.
+func TestImageCollectionTakesWhatIsUnpinnedAndLeavesOurs(t *testing.T) {
+	s := enter(t)
+	s.addHost("host5")
+	ours, oursArchive := s.fresh("1")
+	forgotten, forgottenArchive := s.fresh("1")
+	s.inject(oursArchive, forgottenArchive)
+	s.skerry.OK(t, "remove", "--image", forgotten)
+	s.awaitImage("host5", forgotten, "unpinned")
+	s.on("host5", `sed -i 's/^imageGCHigh.*/imageGCHighThresholdPercent: 1\nimageGCLowThresholdPercent: 0/; s/^imageMinimumGCAge.*/imageMinimumGCAge: 1ns/' /var/lib/kubelet/config.yaml`)
+	kubetest.Eventually(t, "the collection", func() error {
+		_, err := s.try("host5", "systemctl restart kubelet; timeout 10 sh -c 'while ctr images ls -q | grep -qF "+forgotten+"; do :; done'")
+		return err
+	})
+	s.runs(ours, "Never", "host5")
+}
+
+func TestANodeThatDiscardsUnpackedLayersStillServesThem(t *testing.T) {
+	s := enter(t)
+	const config = "/etc/containerd/config.toml"
+	s.change("host2", "cp "+config+` /root/saved && printf '[plugins."io.containerd.grpc.v1.cri".containerd]\ndiscard_unpacked_layers = true\n' >>`+config+" && systemctl restart containerd",
+		"mv /root/saved "+config+" && systemctl restart containerd")
+	name, archive := s.fresh("latest")
+	s.inject(s.pack("--from", archive, "-c", testenv.File(t, "skerry.yaml", fmt.Sprintf("placement: [{image: %q, nodeSelector: kubernetes.io/hostname=host2}]", name))))
+	s.runs(name, "Always", "host2")
+	s.on("host2", "ctr leases ls -q | grep skerry-transfer | xargs ctr leases rm --sync")
+	s.runs(name, "Always", "host3")
+}
+
+func TestADeltaNeedsItsBaseOnSomeNode(t *testing.T) {
+	s := enter(t)
+	image := s.sleeper()
+	version := func(user string, args ...string) string {
+		image.User = user
+		archive := filepath.Join(t.TempDir(), "image.tar")
+		testenv.Must(t, imagetest.WriteArchive(archive, "example.com/delta:"+user, image))
+		return s.pack(append(args, "--from", archive, "--version", user)...)
+	}
+	base := version("1")
+	delta := version("2", "--since", base)
+	s.inject(s.busybox())
+	s.skerry.Fails(t, "inject", delta).Says("no node has the layers", "this is a delta on 1 (sha256:", "deliver that first")
+	s.inject(base, "--node-selector=kubernetes.io/hostname=host3")
+	s.inject(delta)
+	s.runs("example.com/delta:2", "Never", nodes...)
+}
+
+func TestADiskThatIsTooSmallIsRefusedAndOneThatFillsIsCleanedUp(t *testing.T) {
+	s := enter(t)
+	const host2 = "--node-selector=kubernetes.io/hostname=host2"
+	before, archive := s.fresh("1")
+	s.inject(archive)
+
+	var layout imagetest.Layout
+	var manifest ocispec.Manifest
+	testenv.Must(t, json.Unmarshal(layout.Blobs[layout.Image(s.sleeper()).Digest], &manifest))
+	manifest.Layers[0].Size = 1 << 50
+	document, err := json.Marshal(manifest)
+	testenv.Must(t, err)
+	layout.Name("example.com/vast:1", layout.Blob(manifest.MediaType, document))
+	testenv.Must(t, layout.Write(archive))
+	refused := s.skerry.Fails(t, "inject", archive, host2, "-o", "json").Says("free, and the images need about 3.4 PB")
+	testenv.Equal(t, clitest.JSON[inject.Result](refused).Nodes[0].Bytes, 0)
+
+	const ingest = "/var/lib/containerd/io.containerd.content.v1.content/ingest"
+	s.change("host2", "mount -t tmpfs -o size=512k tmpfs "+ingest, "umount "+ingest)
+	name, archive := s.fresh("1")
+	s.skerry.Fails(t, "inject", archive, host2).Says("no space left on device; what had arrived was removed again")
+	s.skerry.OK(t, "remove", "--image", name, "--image", "example.com/vast:1")
+	kubetest.Eventually(t, "no partial blob", func() error {
+		_, err := s.try("host2", "! ls "+ingest+" | grep .")
+		return err
+	})
+	s.runs(before, "Never", "host2")
+}
+
+func TestNodesThatCannotReachEachOtherAreServedByTheOperator(t *testing.T) {
+	s := enter(t)
+	name, archive := s.fresh("1")
+	s.inject(archive, "--node-selector=kubernetes.io/hostname=host2")
+	rule := " INPUT -p tcp --dport " + peer.Port + " -j REJECT"
+	s.change("host2", "iptables -I"+rule, "iptables -D"+rule)
+	_, run := s.inject(archive, "--node-selector=kubernetes.io/hostname=host3")
+	run.Says("host3 cannot fetch from other nodes", "TCP port 741")
+	s.runs(name, "Never", "host3")
+}
+
+func TestADeliveryBacksOffWhenTheAPIServerAnswers429(t *testing.T) {
+	s := enter(t)
+	var requests atomic.Int64
+	s.skerry.Kubeconfig = s.Proxy(t, func(w http.ResponseWriter, r *http.Request, servers []http.Handler) {
+		if r.URL.Path != "/version" && requests.Add(1)%3 == 0 {
+			kubetest.Refuse(w, http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests, "too many requests")
+		} else {
+			servers[0].ServeHTTP(w, r)
+		}
+	}).Kubeconfig
+	name, archive := s.fresh("1")
+	s.inject(archive)
+	s.runs(name, "Never", nodes...)
+}
+
+// The controller's own code runs here, on a clock that is seven months ahead, and then on the real one again.
+func TestCertificatesRenewThemselves(t *testing.T) {
+	s := enter(t)
+	s.inject(s.busybox())
+	s.kubectl("-n", kube.Namespace, "scale", "deployment", inject.Controller, "--replicas=0")
+	s.AwaitPods(t, kube.Namespace, kube.ComponentLabel+"=controller", 0)
+	defer s.kubectl("-n", kube.Namespace, "scale", "deployment", inject.Controller, "--replicas=1")
+	image := s.kubectl("-n", kube.Namespace, "get", "daemonset", agent.Name, "-o", "jsonpath={..image}")
+	for _, ahead := range []time.Duration{7 * 30 * 24 * time.Hour, 0} {
+		ctx, stop := context.WithCancel(t.Context())
+		go func() {
+			_ = inject.Control(ctx, s.Client, image, inject.Options{Now: func() time.Time { return time.Now().Add(ahead) }})
+		}()
+		for _, node := range nodes {
+			kubetest.Eventually(t, "a new certificate on "+node, func() error {
+				var b agent.Briefing
+				err := json.Unmarshal([]byte(s.on(node, "cat /var/lib/skerry/agent/briefing.json")), &b)
+				if left := time.Until(b.Credentials.Standing().Until); (left - ahead - peer.Life).Abs() > time.Hour {
+					return errors.Join(err, fmt.Errorf("it lasts another %s", left))
+				}
+				return nil
+			})
+		}
+		stop()
+	}
+}
+
+func TestAnOrdinaryPodCannotReadFromAnAgent(t *testing.T) {
+	s := enter(t)
+	s.inject(s.busybox())
+	testenv.Equal(t, s.on("host2", "stat -c %a:%U /var/lib/skerry/agent /var/lib/skerry/agent/briefing.json"), "700:root\n600:root")
+	conn, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(t.Context(), "tcp", s.host("host2").Address()+":"+peer.Port)
+	if err == nil { // in TLS 1.3, the server's refusal follows the handshake
+		defer conn.Close()
+		_, err = conn.Read(make([]byte, 1))
+	}
+	testenv.Fails(t, err, "certificate required")
+	out, _ := s.TryKubectl(t, "", "auth", "can-i", "create", "pods", "-n", kube.Namespace, "--as=system:serviceaccount:"+kube.Namespace+":"+agent.Name)
+	testenv.Equal(t, out, "no")
+}
