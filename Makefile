@@ -3,7 +3,10 @@ GOLANGCI_LINT := 2.12.2
 CACHE ?= $(or $(SKERRY_LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/skerry-lab)
 LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint
 LAB := $(CURDIR)/bin/lab
-IN_LAB := cd lab && go test -count=1 -v -exec '$(LAB) with'
+# The tests of `up` bring their own hosts, and run faster without the lab's cluster beside them.
+UP := ^(Test|TestSoak|Benchmark)Up
+IN_LAB := CGO_ENABLED=0 go test -C lab -count=1 -v -exec '$(LAB) with' -skip '$(UP)' ./e2e
+ON_BARE_HOSTS := CGO_ENABLED=0 go test -C lab -count=1 -v -exec '$(LAB) with -bare -hosts 0' ./e2e
 
 .PHONY: build lab tools demo test lint unit e2e bench soak
 
@@ -17,7 +20,8 @@ tools: lab
 	$(LAB) tools
 
 demo: build lab
-	$(LAB) with examples/demo.sh
+	$(LAB) prepare nodes
+	SKERRY_LAB=skerry-demo $(LAB) with -bare examples/demo.sh
 
 test: lint unit e2e
 
@@ -39,17 +43,19 @@ unit: tools
 
 e2e: lab
 	@if [ "$$(id -u)" = 0 ]; then \
-		$(LAB) prepare && $(IN_LAB) -timeout 50m ./e2e; \
+		$(LAB) prepare && $(IN_LAB) -timeout 50m && $(ON_BARE_HOSTS) -timeout 30m -run '^TestUp'; \
 	else \
 		echo "Left out, because they need root: the end-to-end tests in lab/e2e."; [ "$$CI" != true ]; \
 	fi
 
 bench: tools
 	$(LAB) prepare
-	$(IN_LAB) -timeout 60m -run '^$$' -bench . -benchtime 1x ./e2e
+	$(IN_LAB) -timeout 90m -run '^$$' -bench . -benchtime 1x
+	$(ON_BARE_HOSTS) -timeout 30m -run '^$$' -bench '^BenchmarkUp' -benchtime 1x
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./internal/...
 
 soak: tools
 	SKERRY_SOAK=1 go test -p 1 -count=1 -timeout 120m -run 'Soak|Property' ./...
 	$(LAB) prepare
-	export SKERRY_SOAK=1; $(IN_LAB) -timeout 120m -run Soak ./e2e
+	SKERRY_SOAK=1 $(IN_LAB) -timeout 120m -run Soak
+	SKERRY_SOAK=1 $(ON_BARE_HOSTS) -timeout 120m -run '^TestSoakUp'

@@ -1,27 +1,34 @@
 #!/usr/bin/env bash
-# `make demo` runs this at the lab's desk, where KUBECONFIG names a cluster with no route out.
+# `make demo` runs this at the lab's desk, beside three bare hosts with no route out.
 set -euo pipefail
-cd "$(dirname "$0")/hello"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+cp -r "$(dirname "$0")"/{hello,site} "$work"
+cd "$work/site"
+export KUBECONFIG=$PWD/kubeconfig
 
 show() {
-	printf '\n$ %s\n' "${*//$work\//}"
+	printf '\n$ %s\n' "$*"
 	"$@"
 }
 
-lab image ./examples/hello/server example.com/hello:latest "$work/hello.tar"
-show skerry pack "$work/site.skerry" --name hello -f app/ --from "$work/hello.tar" --offline
-show skerry deploy "$work/site.skerry"
+# What a connected machine would download.
+mkdir images
+ln -s "$SKERRY_LAB_CACHE"/images/opt/images/*.tar images
+ln -s "$SKERRY_LAB_CACHE/node" node
+ln -s "$SKERRY_LAB_SSH_CONFIG" ssh_config
+lab image ./examples/hello/server example.com/hello:latest "$PWD/images/hello.tar"
+
+show skerry pack site.skerry --offline
+show skerry up site.skerry -c cluster.yaml --ssh-config ssh_config --kubeconfig kubeconfig
 show skerry status
 # kube-proxy opens the port a moment after the pods are ready, and announces that to nobody.
 export no_proxy='*'
 show curl -fs --retry 10 --retry-connrefused --max-time 5 http://10.77.0.11:30080/
 
 # Empty a node while a job runs on it.
-show skerry apply -f report.yaml --wait=false
+show skerry apply -f ../hello/report.yaml --wait=false
 kubectl -n hello wait --for=jsonpath='{.status.ready}'=1 job/report --timeout=2m >/dev/null
 show skerry drain host2 --wait-for app=report --dry-run
 show skerry drain host2 --wait-for app=report --surge
 show skerry uncordon host2
-kubectl -n hello delete job/report >/dev/null

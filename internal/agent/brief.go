@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/opencontainers/go-digest"
 
 	"skerry.dev/skerry/internal/agent/host"
@@ -99,6 +100,11 @@ func (n *node) brief(ctx context.Context, b Briefing) error {
 	err := cmp.Or(n.take(b), os.MkdirAll(filepath.Dir(file), 0o700))
 	if err == nil {
 		err = safefile.Write(file, 0o600, encode(n.briefed()))
+	}
+	for _, image := range n.plan().Images {
+		if err == nil && b.Plan != nil && !image.Here { // a pod here would go on starting what this node once pulled under that tag
+			err = n.store.UntagUnless(ctx, image.Name, image.Target.Digest)
+		}
 	}
 	if err == nil && n.mirror != nil {
 		_ = n.mirror.Configure(ctx, registry) // the request for the mirror reports a failure
@@ -193,6 +199,9 @@ func (n *node) restoreAll(ctx context.Context) error {
 
 func (n *node) restore(ctx context.Context, image Planned, from []string) error {
 	variant, err := oci.Image{Target: image.Target, Store: oci.Stores{n.store, n.peers.Store(from)}}.Select(ctx, store.Platform)
+	if err == nil {
+		err = n.checkRoom(ctx, variant.Blobs())
+	}
 	for _, d := range variant.Blobs() {
 		if err == nil {
 			err = n.peers.Fetch(ctx, n.store, d, from)
@@ -208,6 +217,27 @@ func (n *node) restore(ctx context.Context, image Planned, from []string) error 
 	}
 	slog.Info("restored an image from peers", "name", image.Name)
 	return n.store.Commit(ctx, image.Name, image.Target, store.Managed)
+}
+
+func (n *node) checkRoom(ctx context.Context, blobs []oci.Descriptor) error {
+	var size int64
+	for _, d := range blobs {
+		if complete, offset, _ := n.store.Have(ctx, d); !complete {
+			size += d.Size - offset
+		}
+	}
+	state, _ := n.state(ctx, rpc.None{})
+	return state.Fits(size)
+}
+
+// Fits refuses blobs that would fill the disk. Layers are kept, for the peers, beside their unpacked files, which usually take twice as much.
+func (s State) Fits(size int64) error {
+	const reserve = 256 << 20
+	if need := 3*size + reserve; s.Free >= 0 && s.Free < need && size > 0 {
+		return fmt.Errorf("its disk has %s free, and the images need about %s\nmake room there, or keep large images off it with `placement` in skerry.yaml",
+			humanize.Bytes(uint64(s.Free)), humanize.Bytes(uint64(need)))
+	}
+	return nil
 }
 
 // Keep says what a clean-up spares: these names, and every name of these images.

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,8 +46,8 @@ type Claim struct {
 	// Scopes select the nodes that get an agent, even if no image is for them.
 	Scopes []string `json:"scopes"`
 	Images []Want   `json:"images"`
-	// Kept are earlier images, which stay where they are for a rollback.
-	Kept []digest.Digest `json:"kept,omitempty"`
+	// Coming are those of a delivery that has not succeeded yet. No clean-up takes them, and nothing else follows from them.
+	Coming []Want `json:"coming,omitempty"`
 }
 
 // Want is an image and its place. An empty selector is every node.
@@ -58,6 +57,10 @@ type Want struct {
 	// Scope selects the nodes that the operator delivered to, and Placement those among them that hold the image.
 	Scope     string `json:"scope,omitempty"`
 	Placement string `json:"placement,omitempty"`
+	// Earlier is set on an image that is kept for a rollback.
+	Earlier bool `json:"earlier,omitempty"`
+	// Turn orders the claims on one name. It is 0 for an earlier image.
+	Turn int `json:"turn,omitempty"`
 }
 
 // Matches reports whether a selector takes a node. One that does not parse takes none.
@@ -69,14 +72,44 @@ func Matches(selector string, node *corev1.Node) bool {
 // On reports whether a node is to hold the image.
 func (w Want) On(node *corev1.Node) bool { return Matches(w.Scope, node) && Matches(w.Placement, node) }
 
-// Wants returns all claims' images, by name.
+// Wants returns all claims' images, by name. A name stands for one image in the whole cluster: that of the latest claim.
+// The others are held by their digests for as long as that lasts.
 func (c Catalog) Wants() []Want {
 	var wants []Want
 	for _, owner := range slices.Sorted(maps.Keys(c.Claims)) {
 		wants = append(wants, c.Claims[owner].Images...)
 	}
+	latest := c.latest()
+	for i, w := range wants {
+		if latest[w.Name].Target.Digest != w.Target.Digest {
+			wants[i].Name = oci.Repository(w.Name) + "@" + w.Target.Digest.String()
+		}
+	}
 	slices.SortStableFunc(wants, func(a, b Want) int { return cmp.Compare(a.Name, b.Name) })
 	return wants
+}
+
+func (c Catalog) latest() map[string]Want {
+	latest := map[string]Want{}
+	for _, owner := range slices.Sorted(maps.Keys(c.Claims)) {
+		for _, w := range c.Claims[owner].Images {
+			if before, seen := latest[w.Name]; !seen || w.Turn > before.Turn {
+				latest[w.Name] = w
+			}
+		}
+	}
+	return latest
+}
+
+// Moves returns those of some images whose names stand for others now.
+func (c Catalog) Moves(wants []Want) (names []string) {
+	latest := c.latest()
+	for _, w := range wants {
+		if now, ok := latest[w.Name]; ok && now.Target.Digest != w.Target.Digest {
+			names = append(names, w.Name)
+		}
+	}
+	return names
 }
 
 // Covers reports whether a node should have an agent.
@@ -89,34 +122,45 @@ func (c Catalog) Covers(node *corev1.Node) bool {
 	return false
 }
 
-// Set replaces an owner's claim, or with add puts it beside what the owner has.
-// A name stands for one image in the whole cluster, so another owner's image of that name is from now on held by its digest.
-func (c *Catalog) Set(owner string, claim Claim, add bool) {
-	moved := func(w Want) bool {
-		return slices.ContainsFunc(claim.Images, func(n Want) bool { return n.Name == w.Name && n.Target.Digest != w.Target.Digest })
+// With returns the catalog with an owner's claim replaced, or for Injected, added to. With the same claim again, it is the same.
+func (c Catalog) With(owner string, claim Claim) Catalog {
+	before, latest := c.Claims[owner], c.latest()
+	claim.Images = slices.Clone(claim.Images)
+	for i, w := range claim.Images {
+		if now := latest[w.Name]; !w.Earlier {
+			if claim.Images[i].Turn = now.Turn; now.Target.Digest != w.Target.Digest || now.Earlier {
+				claim.Images[i].Turn++
+			}
+		}
 	}
-	if before := c.Claims[owner]; add {
+	if owner == Injected {
 		stay := slices.DeleteFunc(slices.Clone(before.Images), func(w Want) bool {
-			return moved(w) || slices.ContainsFunc(claim.Images, func(n Want) bool { return n.Name == w.Name && n.Scope == w.Scope })
+			return slices.ContainsFunc(claim.Images, func(n Want) bool {
+				return n.Name == w.Name && (n.Scope == w.Scope || n.Target.Digest != w.Target.Digest)
+			})
 		})
 		claim.Images, claim.Scopes = append(stay, claim.Images...), slices.Concat(before.Scopes, claim.Scopes)
 	}
-	claim.Images = slices.SortedFunc(slices.Values(claim.Images), func(a, b Want) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Scope, b.Scope)) })
-	claim.Scopes, claim.Kept = slices.Compact(slices.Sorted(slices.Values(claim.Scopes))), slices.Compact(slices.Sorted(slices.Values(claim.Kept)))
-	claims := map[string]Claim{owner: claim}
-	for name, other := range c.Claims {
-		if name != owner {
-			other.Images = slices.Clone(other.Images)
-			for i, w := range other.Images {
-				if moved(w) {
-					other.Images[i].Name = oci.Repository(w.Name) + "@" + w.Target.Digest.String()
-				}
-			}
-			claims[name] = other
-		}
-	}
-	c.Claims = claims
+	slices.SortStableFunc(claim.Images, func(a, b Want) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Scope, b.Scope)) })
+	claim.Scopes = slices.Compact(slices.Sorted(slices.Values(claim.Scopes)))
+	return c.put(owner, claim)
 }
+
+// Expecting returns the catalog with some images noted as on their way.
+func (c Catalog) Expecting(owner string, coming []Want) Catalog {
+	claim := c.Claims[owner]
+	claim.Coming = coming
+	return c.put(owner, claim)
+}
+
+func (c Catalog) put(owner string, claim Claim) Catalog {
+	c.Claims = maps.Collect(maps.All(c.Claims))
+	c.Claims[owner] = claim
+	return c
+}
+
+// Equal reports whether two catalogs would be stored alike.
+func (c Catalog) Equal(other Catalog) bool { return c.encode() == other.encode() }
 
 const dataKey = "catalog"
 
@@ -218,7 +262,7 @@ func Drop(ctx context.Context, client *kube.Client, owner string) error {
 func Forget(ctx context.Context, client *kube.Client, names []string, dryRun bool) error {
 	c, err := Read(ctx, client)
 	var known []string
-	for _, w := range c.Claims[Injected].Images {
+	for _, w := range slices.Concat(c.Claims[Injected].Images, c.Claims[Injected].Coming) {
 		known = append(known, w.Name)
 	}
 	for _, name := range names {
@@ -231,8 +275,9 @@ func Forget(ctx context.Context, client *kube.Client, names []string, dryRun boo
 	}
 	_, err = Update(ctx, client, func(c *Catalog) {
 		claim := c.Claims[Injected]
-		claim.Images = slices.DeleteFunc(claim.Images, func(w Want) bool { return slices.Contains(names, w.Name) })
-		c.Set(Injected, claim, false)
+		named := func(w Want) bool { return slices.Contains(names, w.Name) }
+		claim.Images, claim.Coming = slices.DeleteFunc(claim.Images, named), slices.DeleteFunc(claim.Coming, named)
+		*c = c.put(Injected, claim)
 	})
 	return err
 }

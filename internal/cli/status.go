@@ -88,6 +88,9 @@ func (s status) printImages(w io.Writer) {
 		if len(image.Nodes) == len(s.Nodes) {
 			where = "every node"
 		}
+		if image.Earlier {
+			where += ", for a rollback"
+		}
 		rows = append(rows, []string{image.Name, where})
 		switch {
 		case len(image.Nodes) == 0:

@@ -86,6 +86,8 @@ func (j *job) saveBackup(ctx context.Context, file string, h *host) (Saved, erro
 	if _, err := h.Members(asking, machine.MemberChange{}); err != nil || j.DryRun {
 		return saved, err
 	}
+	ctx, cancel = context.WithTimeout(ctx, 6*stepLimit)
+	defer cancel()
 	j.Events.Waitf(ctx, h.SSH, "taking a snapshot of etcd")
 	defer j.Events.Idle(h.SSH)
 	body, err := h.Backup(ctx)

@@ -15,7 +15,8 @@ func isDue(v machine.Validity) bool { return time.Until(v.Until) < v.Until.Sub(v
 // renewPlanes renews one control plane at a time, or all at once if that is what it takes for any to work. Then it chooses the lead.
 func (j *job) renewPlanes(ctx context.Context) error {
 	planes := slices.DeleteFunc(j.members(), func(h *host) bool { return !h.facts.Node.PlaneIsWhole })
-	dead := slices.ContainsFunc(planes, func(h *host) bool { return time.Until(h.facts.Node.Plane.Until) < 0 || h.facts.Node.StalePods })
+	expired := slices.DeleteFunc(slices.Clone(planes), func(h *host) bool { return time.Until(h.facts.Node.Plane.Until) > 0 })
+	dead := 2*len(expired) >= len(planes) || !slices.ContainsFunc(planes, func(h *host) bool { return h.Await(ctx, machine.APIServer(h.address), 0) == nil })
 	for _, h := range planes {
 		found := h.facts.Node
 		if isDue(found.Plane) || j.RenewCertificates {

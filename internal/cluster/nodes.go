@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -193,6 +194,16 @@ func (j *job) route(ctx context.Context, withLeaving bool) error {
 	if err != nil {
 		return fmt.Errorf("%w\neach node takes a /24 of %s", err, j.config.foundation.PodRange)
 	}
+	var identity string
+	if j.client != nil {
+		system, err := kube.Retry(ctx, func() (*corev1.Namespace, error) {
+			return j.client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+		})
+		if err != nil {
+			return err
+		}
+		identity = string(system.UID)
+	}
 	var routes []machine.Route
 	ranges := map[string]netip.Prefix{}
 	for _, node := range j.nodes.List() {
@@ -216,7 +227,7 @@ func (j *job) route(ctx context.Context, withLeaving bool) error {
 			return j.do(ctx, h, "set the pod network up", nil) // only a dry run comes here
 		}
 		settings := h.settings
-		settings.APIServers, settings.Routes = j.apiServers(withLeaving), nil
+		settings.APIServers, settings.Routes, settings.Identity = j.apiServers(withLeaving), nil, cmp.Or(identity, settings.Identity)
 		for _, route := range routes {
 			if route.To != ranges[h.name] && h.onLink(route.Via) {
 				settings.Routes = append(settings.Routes, route)

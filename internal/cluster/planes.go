@@ -45,7 +45,7 @@ func (j *job) startPlanes(ctx context.Context) error {
 	// The API server must not start on half of the objects.
 	err := j.do(ctx, h, "start etcd with the backup's keys", func(ctx context.Context) error { return j.startPlane(ctx, h, j.backup.Keys, "control-plane,") })
 	if err == nil {
-		err = j.do(ctx, h, "load the backup's objects", func(ctx context.Context) error {
+		err = j.doUnbounded(ctx, h, "load the backup's objects", func(ctx context.Context) error {
 			if err := h.Load(ctx, j.backup.Snapshot); err != nil {
 				return err
 			}
@@ -94,6 +94,9 @@ func (j *job) identifyKubelet(ctx context.Context, h, signer *host) error {
 // chooseLead returns when some control plane's API server is ready.
 func (j *job) chooseLead(ctx context.Context) error {
 	candidates, limit := j.members(), startLimit
+	if staying := slices.DeleteFunc(j.members(), func(h *host) bool { return h.Remove }); len(staying) > 0 {
+		candidates = staying
+	}
 	if j.lead != nil {
 		candidates = []*host{j.lead}
 	}
@@ -107,7 +110,11 @@ func (j *job) chooseLead(ctx context.Context) error {
 	var first sync.Once
 	found := false
 	err := each(candidates, func(h *host) error {
-		if err := h.Await(ctx, machine.APIServer(h.address), limit); err != nil {
+		err := h.Await(ctx, machine.APIServer(h.address), limit)
+		if err == nil && len(h.settings.Identity) > 0 {
+			_, err = h.Members(ctx, machine.MemberChange{})
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", h.SSH, err)
 		}
 		first.Do(func() { j.lead, found = h, true })
@@ -132,8 +139,10 @@ func (j *job) joinPlane(ctx context.Context, h *host) error {
 	url := machine.PeerURL(h.address)
 	i := slices.IndexFunc(members, func(m machine.Member) bool { return m.PeerURL == url })
 	switch hasData := h.facts.Node.EtcdData; {
-	case h == j.lead, j.client == nil && hasData, hasData && i >= 0 && !members[i].Learner:
+	case h == j.lead, j.client == nil && hasData:
 		return nil
+	case hasData && i >= 0 && !members[i].Learner:
+		return j.checkMember(ctx, h)
 	case hasData && i < 0:
 		return fmt.Errorf("%s has etcd's data, but is no member of it any more\nmark it `remove: true` and run `up`, then take the mark off and run it again", h.SSH)
 	case !hasData:
@@ -155,6 +164,18 @@ func (j *job) joinPlane(ctx context.Context, h *host) error {
 		}
 		return h.Await(ctx, machine.APIServer(h.address), startLimit)
 	})
+}
+
+// checkMember asks a voting member's own etcd, which may be down or, worse, alone.
+func (j *job) checkMember(ctx context.Context, h *host) error {
+	ctx, cancel := context.WithTimeout(ctx, map[bool]time.Duration{true: 5 * time.Second, false: startLimit}[j.DryRun])
+	defer cancel()
+	j.Events.Waitf(ctx, h.SSH, "waiting for its etcd")
+	defer j.Events.Idle(h.SSH)
+	if _, err := h.Members(ctx, machine.MemberChange{}); err != nil && !j.DryRun {
+		return fmt.Errorf("%s: its etcd does not work: %w", h.SSH, err)
+	}
+	return nil
 }
 
 func (j *job) startLearner(ctx context.Context, h *host) error {

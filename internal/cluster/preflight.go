@@ -87,6 +87,12 @@ func (j *job) check() problems {
 	var found problems
 	for _, h := range j.hosts {
 		h.name, h.address = cmp.Or(h.Name, h.settings.Name, strings.ToLower(h.facts.Hostname)), h.chooseAddress()
+		if h.Remove && j.isOurs(h) {
+			h.name, h.address = h.settings.Name, h.settings.Address
+		}
+		if h.Client == nil && h.Remove && h.isPlane() && len(j.members()) == 0 && j.backup == nil {
+			found.add(h, "%v\nno other host has the cluster's data, so this would found a new one; if you mean to, take the host out of the file", h.unreachable)
+		}
 		if h.Client == nil && !h.Remove {
 			found.add(h, "%v%s", h.unreachable, map[bool]string{true: "\nif it is gone for good, mark it `remove: true`"}[len(j.members()) > 0])
 		}
@@ -211,6 +217,9 @@ func (j *job) checkNetwork(h *host, found *problems) {
 	}
 	if f.Node.CA != "" { // from here on, the ports and the routes may be our own
 		return
+	}
+	if f.DropsInput && !f.Firewalld && len(j.hosts) > 1 {
+		j.Events.Warnf("%s drops incoming connections by default, so it must allow those of the other nodes and of %s\nwith ufw: `ufw allow from ADDRESS` for each", h.SSH, foundation.PodRange)
 	}
 	for _, r := range []struct {
 		whose, field string

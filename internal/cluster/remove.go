@@ -29,7 +29,23 @@ func (j *job) nodeName(h *host) string {
 
 // removeDead goes before all joins: etcd takes no new member while an old one is missing.
 func (j *job) removeDead(ctx context.Context) error {
-	return j.removeEach(ctx, func(h *host) bool { return !j.isOurs(h) })
+	if err := j.removeEach(ctx, func(h *host) bool { return !j.isOurs(h) }); err != nil {
+		return err
+	}
+	members, err := j.etcdMembers(ctx)
+	for _, m := range members {
+		i := slices.IndexFunc(j.hosts, func(h *host) bool {
+			return h.Client != nil && (m.PeerURL == machine.PeerURL(h.address) || m.Name == h.name)
+		})
+		switch {
+		case err != nil:
+		case m.Learner && (i < 0 || j.hosts[i].Remove): // it has no vote to lose, and keeps all others out
+			err = j.leaveEtcd(ctx, nil, m)
+		case i < 0 && !j.DryRun:
+			j.Events.Warnf("etcd has a member that is no host of the file: %s at %s\nif it is gone for good, list it with that name and `remove: true`", m.Name, m.PeerURL)
+		}
+	}
+	return err
 }
 
 // removeLive goes after them, so that the pods have somewhere to go.
@@ -80,7 +96,8 @@ func (j *job) remove(ctx context.Context, h *host) error {
 	}
 	members, err := j.etcdMembers(ctx)
 	for _, m := range members {
-		if err == nil && (ours && m.PeerURL == machine.PeerURL(h.address) || exists && (m.Name == name || m.PeerURL == machine.PeerURL(addressOf(node)))) {
+		isIt := m.PeerURL == machine.PeerURL(h.address) || m.Name == cmp.Or(name, h.SSH) || exists && m.PeerURL == machine.PeerURL(addressOf(node))
+		if err == nil && isIt && !slices.ContainsFunc(j.staying(), func(other *host) bool { return m.PeerURL == machine.PeerURL(other.address) }) {
 			err = j.leaveEtcd(ctx, h, m)
 		}
 	}

@@ -65,11 +65,11 @@ func (j *job) checkQuorum(ctx context.Context, h *host) error {
 		return nil
 	}
 	return each(j.members(), func(other *host) error {
-		if other == h || other.Remove {
+		if other == h {
 			return nil
 		}
-		if err := other.Await(ctx, machine.APIServer(other.address), startLimit); err != nil {
-			return fmt.Errorf("%s cannot be taken down, because of %s: %w", h.SSH, other.SSH, err)
+		if err := j.checkMember(ctx, other); err != nil {
+			return fmt.Errorf("%s cannot be taken down, because of %w", h.SSH, err)
 		}
 		return nil
 	})

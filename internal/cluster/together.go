@@ -97,6 +97,8 @@ func (j *job) checkHistory(found *problems) {
 			found.add(h, "it has been in a cluster, but no control plane in the file has etcd's data\n"+
 				"list the control plane that has, or mount its disk; otherwise run `skerry reset`, and `skerry restore` if you have a backup")
 		case !node.Joined || h.Remove:
+		case node.EtcdData && !node.PlaneIsWhole && h.settings.Kubernetes != target && slices.ContainsFunc(h.lacking(), isKubeadm):
+			found.add(h, "its control plane needs repair, which must come before an upgrade\nrun `up` with a bundle of %s first", h.settings.Kubernetes)
 		case version.Older(target, was):
 			found.add(h, "it runs Kubernetes %s, and the bundle has the older %s\nKubernetes cannot go back: use `skerry deploy` for the bundle's application, or restore a backup", was, target)
 		case minorOf(target) > minorOf(h.settings.Kubernetes)+1:

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/opencontainers/go-digest"
-
 	"skerry.dev/skerry/internal/apply"
 	"skerry.dev/skerry/internal/bundle"
 	"skerry.dev/skerry/internal/catalog"
@@ -63,7 +61,7 @@ var recordRights = []kube.Right{
 func Programs(b *bundle.Bundle) []loader.Program {
 	var programs []loader.Program
 	for _, a := range b.Agents {
-		programs = append(programs, loader.Program{Arch: a.Arch, Interpreter: a.Interpreter, Layer: a.Layer, Store: b.Store})
+		programs = append(programs, loader.Program{Arch: a.Arch, Interpreter: a.Interpreter, Layer: a.Layer, Store: b.Store, Version: b.PackedBy})
 	}
 	return programs
 }
@@ -199,7 +197,7 @@ func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error
 		return result, err
 	}
 	if len(j.images) > 0 && !j.ObjectsOnly {
-		j.Inject.Owner, j.Inject.Kept = j.record.Name, j.kept()
+		j.Inject.Owner, j.Inject.Earlier = j.record.Name, j.earlier()
 		delivered, err := inject.Run(ctx, j.client, j.images, j.Inject)
 		if j.Delivered != nil {
 			j.Delivered(delivered)
@@ -210,10 +208,10 @@ func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error
 		if err := j.checkPulls(ctx, plan.Objects(), delivered); err != nil {
 			return result, err
 		}
-	} else if !j.Apply.DryRun && len(j.kept()) > 0 { // an earlier revision had images
+	} else if !j.Apply.DryRun && slices.ContainsFunc(j.history, func(r Record) bool { return len(r.Images) > 0 && r.Registry == "" }) {
 		_, err := catalog.Update(ctx, j.client, func(c *catalog.Catalog) {
 			if before, claimed := c.Claims[j.record.Name]; claimed {
-				c.Set(j.record.Name, catalog.Claim{Scopes: before.Scopes, Kept: j.kept()}, false)
+				*c = c.With(j.record.Name, catalog.Claim{Scopes: before.Scopes, Images: j.earlier()})
 			}
 		})
 		if err != nil {
@@ -252,14 +250,20 @@ func (j *job) run(ctx context.Context, objects []manifest.Object) (Result, error
 	return result, errors.Join(j.suggestRollback(err), j.trim(ctx))
 }
 
-// kept returns the images that a rollback from this revision would need.
-func (j *job) kept() (targets []digest.Digest) {
-	earlier := slices.DeleteFunc(slices.Clone(j.history), func(r Record) bool { return r.Revision >= j.record.Revision })
-	healthy, landed := last(earlier, func(r Record) bool { return r.Status == Healthy }), last(earlier, Record.landed)
-	for _, image := range slices.Concat(healthy.Images, landed.Images) {
-		targets = append(targets, image.Target.Digest)
+// earlier returns the images that a rollback from this revision would need.
+func (j *job) earlier() (wants []catalog.Want) {
+	before := slices.DeleteFunc(slices.Clone(j.history), func(r Record) bool { return r.Revision >= j.record.Revision || r.Registry != "" })
+	for _, r := range []Record{last(before, func(r Record) bool { return r.Status == Healthy }), last(before, Record.landed)} {
+		for _, image := range r.Images {
+			same := func(name string, target oci.Descriptor) bool {
+				return name == image.Name && target.Digest == image.Target.Digest
+			}
+			if !slices.ContainsFunc(j.images, func(o oci.Image) bool { return same(o.Name, o.Target) }) && !slices.ContainsFunc(wants, func(w catalog.Want) bool { return same(w.Name, w.Target) }) {
+				wants = append(wants, catalog.Want{Name: image.Name, Target: image.Target, Scope: r.NodeSelector, Placement: image.Placement, Earlier: true})
+			}
+		}
 	}
-	return targets
+	return wants
 }
 
 func (j *job) suggestRollback(err error) error {

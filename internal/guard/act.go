@@ -55,6 +55,8 @@ func (g *Guard) act(ctx context.Context) (err error) {
 		a.ladder.State = StateOf(node, time.Now())
 		a.tainted = a.ladder.Tainted()
 		a.rehearse(running)
+	} else if err := Save(running, a.client, g.Node, ladder.State{}); err != nil {
+		return err
 	}
 	go a.announce(running)
 	g.complain(nil)

@@ -163,6 +163,7 @@ func TestWithoutAnAPIServerSensingGoesOnAndTheOptInKillActs(t *testing.T) {
 
 func TestObservingOnlyReports(t *testing.T) {
 	s := newScene(t, func(s *ladder.Settings) { s.Observe = true })
+	testenv.Must(t, guard.Save(t.Context(), s.Client, s.name, ladder.State{Since: time.Now()})) // an earlier guard's
 	s.pod("hog", 85*gib)
 	s.Thrash()
 	s.start()

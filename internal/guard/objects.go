@@ -53,9 +53,10 @@ func (in Installation) Objects() []kruntime.Object {
 
 // Rights are the guard's own.
 func (in Installation) Rights() []kube.Right {
-	rights := []kube.Right{{Verbs: "get list watch", Resource: "nodes"}, {Verbs: "list watch", Resource: "pods"}, {Verbs: "create", Resource: "events"}}
+	// One that only observes must still lift what an earlier guard left.
+	rights := []kube.Right{{Verbs: "get list watch patch", Resource: "nodes"}, {Verbs: "list watch", Resource: "pods"}, {Verbs: "create", Resource: "events"}}
 	if !in.Observe {
-		rights = append(rights, kube.Right{Verbs: "patch", Resource: "nodes"}, kube.Right{Verbs: "create", Resource: "pods/eviction"},
+		rights = append(rights, kube.Right{Verbs: "create", Resource: "pods/eviction"},
 			kube.Right{Verbs: "get", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace, Name: Name})
 	}
 	if in.EmergencyAfter > 0 {

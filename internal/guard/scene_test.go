@@ -81,7 +81,7 @@ func newScene(t *testing.T, changes ...func(*ladder.Settings)) *scene {
 	s.config.BearerToken = token.Status.Token
 	kubetest.Eventually(t, "the guard's rights and its policy to be in force", func() error {
 		err := s.asGuard(`{"metadata":{"labels":{"a":"b"}}}`, s.name)
-		if want := map[bool]string{true: "cannot patch", false: "only its own taint"}[s.settings.Observe]; !strings.Contains(fmt.Sprint(err), want) {
+		if !strings.Contains(fmt.Sprint(err), "only its own taint") {
 			return fmt.Errorf("a patch gives %w", err)
 		}
 		return nil

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"reflect"
 	"slices"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"skerry.dev/skerry/internal/agent"
 	"skerry.dev/skerry/internal/agent/peer"
 	"skerry.dev/skerry/internal/catalog"
+	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/pki"
 	"skerry.dev/skerry/internal/rpc"
@@ -112,6 +112,9 @@ func (s *session) planFor(node *corev1.Node) agent.Plan {
 	plan := agent.Plan{Peers: s.peersOf(node, s.catalog.Covers)}
 	sources := map[[2]string][]string{}
 	for _, want := range s.catalog.Wants() {
+		if !catalog.Matches(want.Scope, node) {
+			continue
+		}
 		if last := len(plan.Images) - 1; last < 0 || plan.Images[last].Name != want.Name {
 			plan.Images = append(plan.Images, agent.Planned{Name: want.Name, Target: want.Target})
 		}
@@ -131,40 +134,54 @@ func (v *visit) brief(ctx context.Context, client *agent.Client) error {
 	return nil
 }
 
-// claim writes down what is wanted before it is delivered, so that no clean-up takes it, and the controller finishes a run that was cut short.
-func (s *session) claim(ctx context.Context, wants []catalog.Want) (err error) {
-	if err := s.client.Require(ctx, "", lastingRights...); err != nil {
-		s.Events.Warnf("each node gets its images from this machine, and none that joins later will: peers and the catalog%v", err)
-		return nil
-	}
-	if err := s.ensureAuthority(ctx); err != nil {
-		return err
-	}
-	owner := cmp.Or(s.Owner, catalog.Injected)
-	if owner == catalog.Guard {
+func (s *session) owner() string { return cmp.Or(s.Owner, catalog.Injected) }
+
+// announce notes what is on its way, so that no clean-up takes it and the controller stands back. It returns the claim that a success makes.
+// The agents are briefed with that claim in force. If the run fails, the controller takes them back to the stored one.
+func (s *session) announce(ctx context.Context, wants []catalog.Want) (claim catalog.Claim, err error) {
+	if s.owner() == catalog.Guard {
 		image := s.build.Image()
 		wants = []catalog.Want{{Name: image.Name, Target: image.Target}}
 	}
+	if lacking := s.client.Require(ctx, "", lastingRights...); lacking != nil {
+		stored, err := catalog.Read(ctx, s.client)
+		if moved := stored.Moves(wants); len(moved) > 0 {
+			return claim, fmt.Errorf("the cluster's catalog has another %s, and changing it%w", event.Few(moved), lacking)
+		}
+		s.Events.Warnf("each node gets its images from this machine, and none that joins later will: keeping them in the cluster%v", lacking)
+		return claim, err
+	}
+	if err := s.ensureAuthority(ctx); err != nil {
+		return claim, err
+	}
+	claim = catalog.Claim{Scopes: []string{s.scope()}, Images: slices.Concat(wants, s.Earlier)}
+	upgrades := s.installed == nil || !s.build.Describes(s.installed.Spec.Template.Annotations)
 	s.catalog, err = catalog.Update(ctx, s.client, func(c *catalog.Catalog) {
-		before := *c
-		if c.Set(owner, catalog.Claim{Scopes: []string{s.scope()}, Images: wants, Kept: s.Kept}, owner == catalog.Injected); !reflect.DeepEqual(before, *c) {
+		if upgrades || !c.With(s.owner(), claim).Equal(*c) {
+			*c = c.Expecting(s.owner(), wants)
 			c.Delivering = rand.Text()
 		}
 	})
-	return err
+	s.catalog = s.catalog.With(s.owner(), claim)
+	return claim, err
 }
 
-// handOver lets the controller go on. If this fails, it does so after a while anyway.
-func (s *session) handOver(ctx context.Context) {
-	if mark := s.catalog.Delivering; mark != "" {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
-		defer cancel()
-		_, _ = catalog.Update(ctx, s.client, func(c *catalog.Catalog) {
-			if c.Delivering == mark {
-				c.Delivering = ""
-			}
-		})
+// handOver stores the claim if the delivery counts, and lets the controller go on. It outlives an interrupt by a little.
+func (s *session) handOver(ctx context.Context, claim catalog.Claim, counts bool) error {
+	if s.catalog.Delivering == "" {
+		return nil
 	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 6*cleanupLimit)
+	defer cancel()
+	_, err := catalog.Update(ctx, s.client, func(c *catalog.Catalog) {
+		if counts {
+			*c = c.With(s.owner(), claim)
+		}
+		if c.Delivering == s.catalog.Delivering {
+			c.Delivering = ""
+		}
+	})
+	return err
 }
 
 func (s *session) scope() string {

@@ -55,7 +55,7 @@ func ControlInCluster(ctx context.Context) error {
 		config.Host = "https://" + servers[i%len(servers)]
 		client, err := kube.Connect(ctx, config)
 		if err == nil {
-			err = Control(ctx, client, os.Getenv(envImage), Options{Events: events})
+			err = Control(ctx, client, Options{Events: events})
 		}
 		if backoff.Wait(ctx, nil) != nil {
 			return nil
@@ -65,11 +65,11 @@ func ControlInCluster(ctx context.Context) error {
 }
 
 // Control does what an operator's `inject` would, for every node that the catalog covers, whenever something changes.
-// It acts only while the agents' DaemonSet has its own image: otherwise an upgrade is under way, which will replace it.
-func Control(ctx context.Context, client *kube.Client, image string, options Options) error {
+// It hands out the DaemonSet's build, not its own, so it also finishes an upgrade that will replace it.
+func Control(ctx context.Context, client *kube.Client, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c := &controller{image: image, settled: map[string]string{}, retries: map[string]*retry{}}
+	c := &controller{settled: map[string]string{}, retries: map[string]*retry{}}
 	var err error
 	if c.session, err = observe(ctx, client, options); err != nil {
 		return err
@@ -97,7 +97,6 @@ func Control(ctx context.Context, client *kube.Client, image string, options Opt
 
 type controller struct {
 	*session
-	image    string
 	catalogs kube.View[*corev1.ConfigMap]
 	sets     kube.View[*appsv1.DaemonSet]
 
@@ -125,7 +124,7 @@ func (c *controller) due() map[string]string {
 	stored, _ := c.catalogs.Get(kube.Namespace, catalog.Name)
 	set, installed := c.sets.Get(kube.Namespace, agent.Name)
 	var err error
-	if c.catalog, err = catalog.Parse(stored); err != nil || stored == nil || !installed || set.Spec.Template.Spec.Containers[0].Image != c.image {
+	if c.catalog, err = catalog.Parse(stored); err != nil || stored == nil || !installed {
 		return nil
 	}
 	if c.catalog.Delivering != c.mark {
@@ -143,7 +142,7 @@ func (c *controller) due() map[string]string {
 		if isDown(node) || unsupported(node) != "" || checkRuntimes([]*corev1.Node{node}) != nil || c.isBeingLoaded(node) || !c.catalog.Covers(node) && c.runningAgent(node.Name) == nil {
 			continue
 		}
-		situation := fmt.Sprintf("%s %x %d %s", stored.ResourceVersion, members.Sum(nil), c.now().Truncate(revisitEvery).Unix(), node.Status.NodeInfo.BootID)
+		situation := fmt.Sprintf("%s %d %x %d %s", stored.ResourceVersion, set.Generation, members.Sum(nil), c.now().Truncate(revisitEvery).Unix(), node.Status.NodeInfo.BootID)
 		if pod := c.runningAgent(node.Name); pod != nil {
 			situation += fmt.Sprint(pod.UID, pod.Status.ContainerStatuses[0].RestartCount)
 		}
@@ -266,11 +265,12 @@ var errInUse = errors.New("an image that is no longer wanted is still in use")
 func (v *visit) cleanUp(ctx context.Context, client *agent.Client) error {
 	own := v.build.Image()
 	keep := agent.Keep{Names: []string{own.Name}, Targets: []digest.Digest{own.Target.Digest}}
+	wants := v.catalog.Wants()
 	for _, claim := range v.catalog.Claims {
-		keep.Targets = append(keep.Targets, claim.Kept...)
-		for _, want := range claim.Images {
-			keep.Names, keep.Targets = append(keep.Names, want.Name), append(keep.Targets, want.Target.Digest)
-		}
+		wants = append(wants, claim.Coming...)
+	}
+	for _, want := range wants {
+		keep.Names, keep.Targets = append(keep.Names, want.Name), append(keep.Targets, want.Target.Digest)
 	}
 	held, err := client.Images(ctx)
 	unwanted := slices.DeleteFunc(held, keep.Spares)

@@ -23,7 +23,6 @@ const Controller = "skerry-controller"
 
 const (
 	controllerComponent = "controller"
-	envImage            = "SKERRY_IMAGE"
 	envServers          = "SKERRY_API_SERVERS"
 )
 
@@ -67,7 +66,7 @@ func controllerDeployment(build agent.Build, servers []string) *appsv1.Deploymen
 					}}}},
 					Containers: []corev1.Container{{
 						Name: controllerComponent, Image: image, ImagePullPolicy: corev1.PullNever, Args: []string{"agent", "control"},
-						Env:                      []corev1.EnvVar{{Name: envImage, Value: image}, {Name: envServers, Value: strings.Join(servers, " ")}},
+						Env:                      []corev1.EnvVar{{Name: envServers, Value: strings.Join(servers, " ")}},
 						Resources:                corev1.ResourceRequirements{Requests: corev1.ResourceList{"memory": resource.MustParse("32Mi")}},
 						TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 						SecurityContext: &corev1.SecurityContext{

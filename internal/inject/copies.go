@@ -19,6 +19,8 @@ type ImageStatus struct {
 	Missing []string `json:"missing"`
 	// LastCopy is set if the loss of one node would lose it, though the cluster has others.
 	LastCopy bool `json:"lastCopy"`
+	// Earlier is set if it is only kept for a rollback.
+	Earlier bool `json:"earlier,omitempty"`
 }
 
 // Overview is the images of a cluster.
@@ -43,6 +45,7 @@ func (s *session) overview(nodes []*corev1.Node, statuses []NodeStatus) Overview
 				image.Missing = append(image.Missing, node.Name)
 			}
 		}
+		image.Earlier = !slices.ContainsFunc(wants, func(w catalog.Want) bool { return w.Name == want.Name && !w.Earlier })
 		image.LastCopy = len(image.Nodes) == 1 && len(nodes) > 1
 		o.Images = append(o.Images, image)
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
 	"skerry.dev/skerry/internal/agent"
@@ -23,8 +22,6 @@ const (
 	mostPeers = 3
 	// surveyLimit is how long an agent may take to say which blobs it has. After that they are just sent again.
 	surveyLimit = 10 * time.Second
-	// reserve stays free on a node's disk.
-	reserve = 256 << 20
 )
 
 // deliver gets the missing blobs to the node, from other nodes where it can.
@@ -40,10 +37,8 @@ func (v *visit) deliver(ctx context.Context, client *agent.Client, parcels []age
 	if err != nil || len(shipment.Parcels) == 0 {
 		return err
 	}
-	// Layers are kept, for the peers, beside their unpacked files. Those take at least as much again, and usually twice.
-	if need := 3*shipment.Bytes + reserve; state.Free >= 0 && state.Free < need && shipment.Bytes > 0 {
-		return fmt.Errorf("its disk has %s free, and the images need about %s\nmake room there, or keep large images off it with `placement` in skerry.yaml",
-			humanize.Bytes(uint64(state.Free)), humanize.Bytes(uint64(need)))
+	if err := state.Fits(shipment.Bytes); err != nil {
+		return err
 	}
 	meter := v.Events.Meter(v.node.Name, "sending "+event.Count(len(shipment.Parcels), "image"), shipment.Bytes)
 	return client.Deliver(ctx, shipment, func(ctx context.Context, t agent.Transfer) error {

@@ -4,18 +4,19 @@ package inject
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"skerry.dev/skerry/internal/agent"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/event"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/loader"
@@ -44,9 +45,9 @@ type Options struct {
 	// Preloaded names the agent's image that each node was given by other means. Such a node needs no loader.
 	Preloaded    map[string]string
 	StartTimeout time.Duration
-	// Owner is whose claim in the catalog the images become, and Kept what else it keeps. Without one, they are added to what `inject` has brought.
-	Owner string
-	Kept  []digest.Digest
+	// Owner is whose claim in the catalog the images become, and Earlier what it keeps for a rollback. Without one, they are added to what `inject` has brought.
+	Owner   string
+	Earlier []catalog.Want
 	// Placement selects, by image, the nodes that hold it. The others pull it from those.
 	Placement map[string]string
 	// Base says what to do if the images are a delta whose base is not there.
@@ -139,16 +140,16 @@ func Run(ctx context.Context, client *kube.Client, images []oci.Image, options O
 		return result, err
 	}
 	result.Entry = entry.Name
+	var claim catalog.Claim
 	if !s.DryRun {
 		if err := s.prepare(ctx, entry); err != nil {
 			return result, err
 		}
-		if err := s.claim(ctx, p.wants); err != nil {
+		if claim, err = s.announce(ctx, p.wants); err != nil {
 			return result, err
 		}
-		defer s.handOver(ctx)
 		if err := s.install(ctx); err != nil {
-			return result, err
+			return result, errors.Join(err, s.handOver(ctx, claim, false))
 		}
 		s.expect(ctx, p)
 	}
@@ -157,10 +158,13 @@ func Run(ctx context.Context, client *kube.Client, images []oci.Image, options O
 	if s.warn(result); s.DryRun {
 		result = result.planned()
 	}
-	if s.authority != nil && ctx.Err() == nil && slices.ContainsFunc(result.Nodes, func(n NodeResult) bool { return n.State == Done }) {
+	// An application's images count only if it goes on to be deployed. Plain ones count once any node has them.
+	failed, some := failure(ctx, result.Nodes), slices.ContainsFunc(result.Nodes, func(n NodeResult) bool { return n.State == Done })
+	err = s.handOver(ctx, claim, failed == nil || some && s.owner() == catalog.Injected)
+	if s.authority != nil && some && cmp.Or(err, ctx.Err()) == nil {
 		err = s.installController(ctx)
 	}
-	return result, cmp.Or(failure(ctx, result.Nodes), err)
+	return result, cmp.Or(failed, err)
 }
 
 // Survey returns the nodes that could run this installation's Skerry, whatever their runtime, and the build for them. It changes nothing.

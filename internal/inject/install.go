@@ -32,17 +32,22 @@ func (s *session) chooseBuild(nodes []*corev1.Node) error {
 		installed, isInstalled := current.Program(a)
 		installed.Store = s.peers
 		program, ok := given.Program(a)
+		packed := program
+		ok = ok && !version.Older(packed.Version, version.String()) && !version.Older(packed.Version, current.Version) // an old bundle takes no agent back
 		if !ok && needy >= 0 && (!isInstalled || !s.runsSomewhere(installed) || replaces) {
 			var err error
 			if program, ok, err = loader.Local(a); err != nil {
 				return err
+			}
+			if !ok && !isInstalled && packed.Store != nil {
+				program, ok = packed, true
 			}
 			if !ok && !isInstalled {
 				return fmt.Errorf("%s is linux/%s, and there is no agent for it here\n%s", nodes[needy].Name, a, loader.BuildHint(a))
 			}
 		}
 		if ok && program.Layer.Digest != installed.Layer.Digest {
-			s.build.Version = version.String()
+			s.build.Version = cmp.Or(program.Version, version.String())
 		}
 		if ok {
 			s.build.Programs = append(s.build.Programs, program)

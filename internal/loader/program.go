@@ -31,6 +31,8 @@ type Program struct {
 	Interpreter string         `json:"interpreter,omitempty"`
 	Layer       oci.Descriptor `json:"layer"`
 	Store       oci.Store      `json:"-"`
+	// Version is set on one that came in a bundle.
+	Version string `json:"-"`
 }
 
 // Command returns the command line that starts the program when it is unpacked in dir.

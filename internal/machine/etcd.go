@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -64,11 +65,28 @@ func withEtcd(ctx context.Context, use func(*grpc.ClientConn) error) error {
 
 func listMembers(ctx context.Context, conn *grpc.ClientConn) ([]Member, error) {
 	list, err := etcdpb.NewClusterClient(conn).MemberList(ctx, &etcdpb.MemberListRequest{Linearizable: true})
+	if err == nil {
+		err = checkIdentity(ctx, conn)
+	}
 	var members []Member
 	for _, m := range list.GetMembers() {
 		members = append(members, Member{ID: m.ID, Name: m.Name, PeerURL: strings.Join(m.PeerURLs, ","), Learner: m.IsLearner})
 	}
 	return members, err
+}
+
+// checkIdentity keeps an empty etcd, as on a disk that was not mounted, from being taken for the cluster.
+func checkIdentity(ctx context.Context, conn *grpc.ClientConn) error {
+	settings, err := readSettings()
+	if settings == nil || settings.Identity == "" {
+		return err
+	}
+	found, err := etcdpb.NewKVClient(conn).Range(ctx, &etcdpb.RangeRequest{Key: []byte("/registry/namespaces/kube-system")})
+	// A site may have namespaces encrypted too, and then nothing can be told.
+	if err == nil && (len(found.Kvs) == 0 || !bytes.Contains(found.Kvs[0].Value, []byte(settings.Identity)) && !bytes.HasPrefix(found.Kvs[0].Value, []byte("k8s:enc:"))) {
+		return errors.New("it has lost the cluster's data, and started empty\nif a disk belongs on " + etcdDir + ", mount it and reboot; otherwise mark the host `remove: true`, or restore a backup")
+	}
+	return err
 }
 
 // MemberChange is what a peer URL should be in etcd.

@@ -38,6 +38,7 @@ type Facts struct {
 	MissingControllers  []string
 	MissingPrograms     []string
 	SELinux             bool // enforcing
+	DropsInput          bool // by iptables, as under ufw
 	Firewalld           bool
 	FirewallTrusts      []netip.Prefix // the sources of its zone "trusted"
 
@@ -212,6 +213,8 @@ func (f *Facts) readNetwork(ctx context.Context) error {
 			f.Networks = append(f.Networks, prefix)
 		}
 	}
+	input, _ := run(ctx, "iptables", "-w", "-S", "INPUT")
+	f.DropsInput = strings.Contains(input, "-P INPUT DROP") || strings.Contains(input, "-A INPUT -j REJECT") || strings.Contains(input, "-A INPUT -j DROP")
 	for line := range strings.Lines(text("/proc/net/tcp") + "\n" + text("/proc/net/tcp6")) {
 		const listening = "0A"
 		if fields := strings.Fields(line); len(fields) > 3 && fields[3] == listening {

@@ -103,7 +103,12 @@ const currentProgram = ProgramDir + "/current"
 // configure stores the settings, and makes the network agree with them at once.
 func (s *server) configure(ctx context.Context, settings Settings) error {
 	err := s.change(func(stored *Settings) error {
-		settings.Files = stored.Files
+		if settings.Files, settings.Spared = stored.Files, stored.Spared; stored.Format == 0 {
+			for _, dir := range dataDirs {
+				entries, _ := filepath.Glob(dir + "/*")
+				settings.Spared = append(settings.Spared, entries...)
+			}
+		}
 		*stored = settings
 		return nil
 	})

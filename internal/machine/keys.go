@@ -106,6 +106,11 @@ func (*server) setUpPlane(_ context.Context, setup PlaneSetup) error {
 	files, empty := slices.Concat(planeCredentials, []string{kubernetesDir + "/super-admin.conf"}), !nodeFacts().EtcdData
 	if empty {
 		files = append(files, PKI+"/ca.crt", PKI+"/front-proxy-ca.crt", PKI+"/etcd/ca.crt")
+		if validityOf(PKI + "/ca.crt").Until.IsZero() { // kubeadm's preflight will run again
+			for _, part := range planeParts {
+				_ = os.Remove(manifestDir + "/" + part + ".yaml")
+			}
+		}
 		if text(PKI+"/sa.pub") == "" {
 			_ = os.Remove(PKI + "/sa.key")
 		}

@@ -74,6 +74,10 @@ type Settings struct {
 	Files      []string     `json:"files"` // all that were ever put here
 	// SharedRuntime is set if the host ran containerd before. Its images and containers then outlast a reset.
 	SharedRuntime bool `json:"sharedRuntime,omitempty"`
+	// Spared is what was already in the folders that a reset empties.
+	Spared []string `json:"spared,omitempty"`
+	// Identity is the UID of the cluster's kube-system. An etcd without it has started afresh.
+	Identity string `json:"identity,omitempty"`
 
 	// Kubernetes and Applied are the version, and a digest of all programs and configuration, that the node last started with.
 	Kubernetes string        `json:"kubernetes"`

@@ -67,7 +67,7 @@ func networkChanges(ctx context.Context, s Settings) ([][]string, error) {
 	}
 	for _, rule := range rules(s) {
 		if check := iptables("-C", rule); second(run(ctx, check[0], check[1:]...)) != nil {
-			changes = append(changes, iptables("-A", rule))
+			changes = append(changes, iptables("-I", rule))
 		}
 	}
 	routes, err := listRoutes(ctx, "-4")

@@ -21,6 +21,11 @@ import (
 	"skerry.dev/skerry/internal/rpc"
 )
 
+// dataDirs are those that Kubernetes fills.
+var dataDirs = []string{
+	kubeletDir, kubernetesDir, etcdDir, AuditDir, path.Dir(BackupDir), "/etc/cni/net.d", "/var/lib/cni", "/run/skerry", "/var/log/pods", "/var/log/containers",
+}
+
 // reset returns a host to how `up` found it. Cut short, it carries on the next time, since the settings go last.
 func (s *server) reset(ctx context.Context, _ rpc.None) error {
 	settings, err := readSettings()
@@ -37,18 +42,13 @@ func (s *server) reset(ctx context.Context, _ rpc.None) error {
 		_, _ = run(ctx, "systemctl", "kill", "--signal=KILL", "containerd") // the shims too
 	}
 	_, _ = run(ctx, "systemctl", "stop", "containerd")
-	dirs := []string{
-		kubeletDir, kubernetesDir, etcdDir, AuditDir, path.Dir(BackupDir), "/etc/cni/net.d", "/var/lib/cni", "/run/skerry",
-		"/var/log/pods", "/var/log/containers",
-	}
-	if settings.SharedRuntime {
-		dirs = slices.DeleteFunc(dirs, func(dir string) bool { return strings.Contains(dir, "/cni") })
-	} else {
-		dirs = append(dirs, "/var/lib/containerd", "/run/containerd")
+	dirs := dataDirs
+	if !settings.SharedRuntime {
+		dirs = slices.Concat(dirs, []string{"/var/lib/containerd", "/run/containerd"})
 	}
 	errs := []error{mirror.Hosts("/etc/containerd/certs.d").RemoveAll(), clearNetwork(ctx, *settings)}
 	for _, dir := range dirs {
-		errs = append(errs, empty(dir))
+		errs = append(errs, empty(dir, settings.Spared))
 	}
 	for _, name := range settings.Files {
 		errs = append(errs, s.giveBack(name))
@@ -109,7 +109,7 @@ func mountsBeneath(dir string) []string {
 }
 
 // empty removes what is in a folder, which may itself be a disk or a link to one. It never reaches into a volume that is mounted beneath.
-func empty(dir string) error {
+func empty(dir string, spared []string) error {
 	resolved, err := filepath.EvalSymlinks(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -125,7 +125,7 @@ func empty(dir string) error {
 	}
 	entries, err := os.ReadDir(resolved)
 	for _, entry := range entries {
-		if entry.Name() != "lost+found" {
+		if entry.Name() != "lost+found" && !strings.HasSuffix(entry.Name(), theirs) && !slices.Contains(spared, path.Join(dir, entry.Name())) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(resolved, entry.Name())))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/netip"
 	"os"
@@ -141,7 +142,14 @@ func (*server) kubeadm(ctx context.Context, call Kubeadm) error {
 	if err == nil {
 		_, err = run(ctx, KubeadmPath, append(call.Args, "--config="+config.Name())...)
 	}
-	return err
+	// kubeadm flushes nothing, and etcd does: a power cut would leave its data without the keys.
+	flush := func(name string, _ fs.DirEntry, _ error) error {
+		if f, err := os.Open(name); err == nil {
+			_, _ = f.Sync(), f.Close()
+		}
+		return nil
+	}
+	return cmp.Or(err, filepath.WalkDir(kubernetesDir, flush), flush(kubeletDir+"/config.yaml", nil, nil), flush(kubeletDir+"/kubeadm-flags.env", nil, nil))
 }
 
 // unjoin clears what a worker's failed join left, which kubeadm would refuse to join over.

@@ -87,7 +87,12 @@ func (s SSH) Dial(ctx context.Context, target string) (*Client, error) {
 
 // install uses only sh, head, chmod, mkdir, rm and mv, and never /tmp, which may forbid programs.
 func (s SSH) install(ctx context.Context, session *session, target string) (loader.Program, error) {
+	limit := map[bool]time.Duration{true: time.Minute, false: 10 * time.Minute}[s.Batch] // ssh may be asking for a PIN
+	hung := time.AfterFunc(limit, func() { session.Close() })
 	system, err := session.expect("skerry ")
+	if !hung.Stop() {
+		err = fmt.Errorf("no shell answered in %s\ncheck that `ssh %s sudo -n true` returns", limit, target)
+	}
 	if err != nil {
 		return loader.Program{}, err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"debug/elf"
+	"encoding/binary"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -32,11 +33,11 @@ func planeImages(t *testing.T, etcd string) string {
 
 // makers serves releases as their makers lay them out. It spoils the one whose path holds spoilt.
 func makers(t *testing.T, spoilt string) (site string, downloads *atomic.Int64) {
-	binary := program(elf.EM_X86_64, "v1.34.3")
+	executable := program(elf.EM_X86_64, "v1.34.3")
 	tarball := func(names ...string) []byte {
 		var files []imagetest.File
 		for _, name := range names {
-			files = append(files, imagetest.File{Path: name, Data: binary})
+			files = append(files, imagetest.File{Path: name, Data: executable})
 		}
 		return imagetest.Gzip(imagetest.Tar(files...))
 	}
@@ -46,12 +47,12 @@ func makers(t *testing.T, spoilt string) (site string, downloads *atomic.Int64) 
 	}
 	for _, name := range []string{"kubeadm", "kubelet", "kubectl"} {
 		file := "/dl.k8s.io/release/v1.34.3/bin/linux/amd64/" + name
-		publish(file, file+".sha256", "%x", binary)
+		publish(file, file+".sha256", "%x", executable)
 	}
 	const containerd, runc, cni = "containerd-static-2.0.7-linux-amd64.tar.gz", "/github.com/opencontainers/runc/releases/download/v1.3.3/runc.", "cni-plugins-linux-amd64-v1.8.0.tgz"
 	file := "/github.com/containerd/containerd/releases/download/v2.0.7/" + containerd
 	publish(file, file+".sha256sum", "%x  "+containerd+"\n", tarball("bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr", "bin/containerd-stress"))
-	publish(runc+"amd64", runc+"sha256sum", "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n"+strings.Repeat("0", 64)+"  runc.arm64\n%x  runc.amd64\n", binary)
+	publish(runc+"amd64", runc+"sha256sum", "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n"+strings.Repeat("0", 64)+"  runc.arm64\n%x  runc.amd64\n", executable)
 	file = "/github.com/containernetworking/plugins/releases/download/v1.8.0/" + cni
 	publish(file, file+".sha256", "%x  "+cni+"\n", tarball("./bridge", "./host-local", "./loopback", "./portmap", "./README.md"))
 	downloads = new(atomic.Int64)

@@ -192,7 +192,7 @@ func TestInterruptedPackKeepsTheOldBundle(t *testing.T) {
 	_, err := pack.Run(ctx, out, pack.Options{Offline: true, Archives: []string{archive(t, "new:1")}, Events: func(e event.Event) {
 		if e.Text == "writing" && e.Done > 0 {
 			// This is what a kill would leave.
-			skerry.Fails(t, "inspect", out+".partial").Says("truncated")
+			skerry.Fails(t, "inspect", filepath.Join(filepath.Dir(out), ".site.skerry.partial")).Says("truncated")
 			interrupt()
 		}
 	}})

@@ -82,9 +82,6 @@ func Install(ctx context.Context, client *kube.Client, options Options) (Install
 	if err == nil {
 		err = awaitGuards(ctx, client, options, done)
 	}
-	if err == nil && options.Settings.Observe { // it has no right to lift what an earlier guard left
-		_, err = clearNodes(ctx, client, false)
-	}
 	return done, err
 }
 

@@ -88,6 +88,11 @@ func TestAPlacedImageIsPulledOnDemandAndItsLastCopyIsPointedOut(t *testing.T) {
 	testenv.Lacks(t, s.on("host3", "ctr images ls -q"), name)
 	s.skerry.OK(t, "status").Says(name + ": the last copy is on host2")
 	s.runs(name, "IfNotPresent", "host1", "host3")
+
+	// When the tag moves, those that had pulled it must not go on starting the old one.
+	testenv.Must(t, imagetest.WriteArchive(archive, name, s.sleeper()))
+	s.inject(with("kubernetes.io/hostname=host2"))
+	testenv.Lacks(t, s.on("host3", "ctr images ls -q"), name)
 }
 
 func TestOldImagesAreUnpinnedAndTheLastHealthyOneStaysForARollback(t *testing.T) {
@@ -183,7 +188,6 @@ func TestADiskThatIsTooSmallIsRefusedAndOneThatFillsIsCleanedUp(t *testing.T) {
 	refused := s.skerry.Fails(t, "inject", archive, host2, "-o", "json").Says("free, and the images need about 3.4 PB")
 	testenv.Equal(t, clitest.JSON[inject.Result](refused).Nodes[0].Bytes, 0)
 
-	const ingest = "/var/lib/containerd/io.containerd.content.v1.content/ingest"
 	s.change("host2", "mount -t tmpfs -o size=512k tmpfs "+ingest, "umount "+ingest)
 	name, archive := s.fresh("1")
 	s.skerry.Fails(t, "inject", archive, host2).Says("no space left on device; what had arrived was removed again")
@@ -194,6 +198,28 @@ func TestADiskThatIsTooSmallIsRefusedAndOneThatFillsIsCleanedUp(t *testing.T) {
 	})
 	s.runs(before, "Never", "host2")
 }
+
+func TestAFailedDeployLeavesTheTagWhereItWas(t *testing.T) {
+	s := enter(t)
+	app, name := kubetest.Unique("app"), "example.com/"+kubetest.Unique("moving")+":latest"
+	version := func(text string) string {
+		archive := filepath.Join(t.TempDir(), "image.tar")
+		testenv.Must(t, imagetest.WriteArchive(archive, name, s.sleeper(imagetest.File{Path: text})))
+		return s.pack("--name", app, "--from", archive)
+	}
+	s.skerry.OK(t, "deploy", version("first"))
+	show := "ctr images ls | grep -F '" + name + " ' | awk '{print $3}'"
+	first := s.on("host3", show)
+	s.change("host2", "mount -t tmpfs -o size=64k tmpfs "+ingest, "umount "+ingest)
+	s.skerry.Fails(t, "deploy", version("second")).Says("host2")
+	kubetest.Eventually(t, "the tag to be back on host3", func() error {
+		_, err := s.try("host3", show+" | grep -x "+first)
+		return err
+	})
+	s.runs(name, "Always", "host3")
+}
+
+const ingest = "/var/lib/containerd/io.containerd.content.v1.content/ingest"
 
 func TestNodesThatCannotReachEachOtherAreServedByTheOperator(t *testing.T) {
 	s := enter(t)
@@ -228,11 +254,10 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 	s.kubectl("-n", kube.Namespace, "scale", "deployment", inject.Controller, "--replicas=0")
 	s.AwaitPods(t, kube.Namespace, kube.ComponentLabel+"=controller", 0)
 	defer s.kubectl("-n", kube.Namespace, "scale", "deployment", inject.Controller, "--replicas=1")
-	image := s.kubectl("-n", kube.Namespace, "get", "daemonset", agent.Name, "-o", "jsonpath={..image}")
 	for _, ahead := range []time.Duration{7 * 30 * 24 * time.Hour, 0} {
 		ctx, stop := context.WithCancel(t.Context())
 		go func() {
-			_ = inject.Control(ctx, s.Client, image, inject.Options{Now: func() time.Time { return time.Now().Add(ahead) }})
+			_ = inject.Control(ctx, s.Client, inject.Options{Now: func() time.Time { return time.Now().Add(ahead) }})
 		}()
 		for _, node := range nodes {
 			kubetest.Eventually(t, "a new certificate on "+node, func() error {

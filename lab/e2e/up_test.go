@@ -138,6 +138,14 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 		backup := filepath.Join(t.TempDir(), "site.backup")
 		s.skerry.OK(t, s.command("backup", backup)...).Says("verified")
 		s.skerry.Fails(t, s.command("restore", backup, s.bundle)...).Says("a restore never overwrites")
+		// The disk with etcd's data is gone. The empty cluster that then starts must not pass for this one.
+		s.on("host5", "rm -r /var/lib/etcd/member")
+		labDo(t, "halt", "host5")
+		labDo(t, "boot", "host5")
+		kubetest.Eventually(t, "the loss to be noticed", func() error {
+			return says(s.skerry.Start(t, s.command("backup", backup)...), "has lost the cluster's data")
+		})
+		s.upFails().Says("host5: etcd: it has lost the cluster's data")
 		s.skerry.Fails(t, s.command("reset")...).Says("This destroys the cluster", "etcd's data", "--yes")
 		s.skerry.OK(t, s.command("reset", "--yes")...)
 		s.on("host6", "rm /etc/gpu-ready; ip route delete default")

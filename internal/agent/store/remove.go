@@ -61,6 +61,21 @@ func (s *Store) Release(ctx context.Context, unwanted, useless func(Held) bool) 
 	})
 }
 
+// UntagUnless removes a name that stands for another image than target. That image keeps its other names.
+func (s *Store) UntagUnless(ctx context.Context, name string, target digest.Digest) error {
+	s.names.Lock()
+	defer s.names.Unlock()
+	record, err := s.images.Get(ctx, &imagesapi.GetImageRequest{Name: name})
+	if err != nil || record.Image.Target.Digest == target.String() {
+		return except(codes.NotFound, err)
+	}
+	if err := s.dropLeases(ctx, func(lease *leasesapi.Lease) bool { return lease.Labels[labelName] == name }); err != nil {
+		return err
+	}
+	_, err = s.images.Delete(ctx, &imagesapi.DeleteImageRequest{Name: name})
+	return except(codes.NotFound, err)
+}
+
 // unname deletes containerd's records. An image that the node had before stays, as it was pinned then.
 func (s *Store) unname(ctx context.Context, held []Held) (err error) {
 	ours := map[digest.Digest]bool{}

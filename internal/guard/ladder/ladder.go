@@ -82,6 +82,7 @@ type attempt struct {
 // Next takes a reading and the node's pods.
 func (l *Ladder) Next(r Reading, pods []*corev1.Pod) Step {
 	l.Evictions = slices.DeleteFunc(slices.Clone(l.Evictions), func(e Eviction) bool { return r.At.Sub(e.At).Abs() > l.Period })
+	l.Fruitless = min(l.Fruitless, len(l.Evictions)) // those of another period say nothing about this one
 	l.track(r)
 	step := Step{Ranking: Rank(r, pods)}
 	going := l.going(r, step.Ranking)

@@ -140,6 +140,15 @@ func TestWhereEvictingCannotHelpTheNodeIsTaintedAndItIsSaid(t *testing.T) {
 	})
 }
 
+func TestNobodyElseIsEvictedForALeakInACriticalPod(t *testing.T) {
+	s := newScene(t, 100*gib)
+	s.pod("bystander", 20*gib, 0)
+	s.pod("critical", 30*gib, 0, priority(2_000_000_000)).Grows = gib
+	s.run(35 * time.Second)
+	testenv.Equal(t, s.ladder.Tainted(), true)
+	s.hasEnded()
+}
+
 // crowded is a thrashing node with ten pods of falling size.
 func crowded(t *testing.T) *scene {
 	s := newScene(t, 100*gib)
@@ -168,6 +177,7 @@ func TestEvictionsThatBringNoReliefStop(t *testing.T) {
 	s.run(5 * time.Minute)
 	s.hasEnded("evict p0", "evict p1")
 	testenv.Contains(t, s.step.Blocked, "2 evictions brought no relief")
+	s.untilEnded(s.ladder.Period)
 }
 
 func TestTheLimitOnEvictionsHoldsForItsPeriod(t *testing.T) {

@@ -88,8 +88,9 @@ func Rank(r Reading, pods []*corev1.Pod) []Candidate {
 		c.Spared = spared(c, r.Total)
 		// A control plane asks for no memory, and is no offender for that.
 		if c.over() && c.Frees >= minGain(r.Total) && c.Priority < systemCritical {
-			offender, leaker = true, leaker || c.growing && r.Cause == Leaking
+			offender = true
 		}
+		leaker = leaker || r.Cause == Leaking && c.growing && c.over()
 		all = append(all, c)
 	}
 	for i, c := range all {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -22,7 +23,7 @@ import (
 const usage = `usage: lab COMMAND
 
   tools                  fetch what the API tests need; needs no root
-  prepare                fetch everything, also for emulated hosts and upgrades
+  prepare [nodes]        fetch everything, or only what it takes to make nodes
   up [SHAPE]             build a cluster and leave it running
   with [SHAPE] CMD...    run CMD at the desk; if no lab is up, build one for it and remove it after
   run CMD...             run CMD at the desk, with KUBECONFIG and kubectl set
@@ -62,6 +63,8 @@ func run(ctx context.Context, lab hosts.Lab, args []string) error {
 		return cache.Program(ctx, cache.Source(), args[0], args[1], args[2])
 	case os.Geteuid() != 0:
 		return errors.New("hosts need root, for their namespaces and cgroups")
+	case verb == "prepare" && slices.Equal(args, []string{"nodes"}):
+		return lab.Cache.Hosts(ctx)
 	case verb == "prepare":
 		return prepareAll(ctx, lab)
 	case verb == "up" || verb == "with":

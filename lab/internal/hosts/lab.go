@@ -101,6 +101,8 @@ func (l Lab) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--net=" + l.netns()}, args...)...)
 	cmd.Env = append(os.Environ(),
 		"SKERRY_LAB="+l.Name,
+		"SKERRY_LAB_CACHE="+l.Cache.Dir,
+		"SKERRY_LAB_SSH_CONFIG="+l.SSHConfig(),
 		"KUBECONFIG="+l.Kubeconfig(),
 		"PATH="+strings.Join([]string{filepath.Dir(self), l.Cache.Kubectl(), os.Getenv("PATH")}, ":"))
 	return cmd
