@@ -65,7 +65,7 @@ type Command struct {
 // Start starts a command. It is interrupted when the test ends.
 func (s Skerry) Start(t testing.TB, args ...string) *Command {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*kubetest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 4*kubetest.Patience)
 	c := &Command{t: t, args: args, interrupt: cancel, ended: make(chan struct{})}
 	c.stdout.changes, c.stderr.changes = &c.changes, &c.changes
 	if s.Kubeconfig != "" {

@@ -128,12 +128,21 @@ func (j *job) verify(ctx context.Context) error {
 	if err := j.awaitNodes(ctx, j.staying(), "to be Ready", isReady); err != nil {
 		return fmt.Errorf("%w%s", err, map[string]string{machine.NetworkBundle: "\nwith network: bundle, the bundle must bring a CNI"}[j.config.foundation.Network])
 	}
+	dns, neighbours, err := j.awaitAddons(ctx, j.staying())
+	if dns == nil {
+		return err
+	}
+	return j.spreadDNS(ctx, dns, neighbours)
+}
+
+// awaitAddons returns when kube-proxy runs on the hosts and DNS does somewhere, both in the bundle's version. It returns a ready pod of CoreDNS, and those beside it.
+func (j *job) awaitAddons(ctx context.Context, hosts []*host) (*corev1.Pod, []*corev1.Pod, error) {
 	waiting, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	defer j.Events.Idle("cluster")
 	pods, err := kube.Follow[*corev1.Pod](waiting, j.client.CoreV1().Pods(metav1.NamespaceSystem), kube.Filter{Labels: "k8s-app in (kube-proxy, kube-dns)"}, &j.changes)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	images, _ := j.kubernetes.ImageNames()
 	var late []string
@@ -156,7 +165,7 @@ func (j *job) verify(ctx context.Context) error {
 		if late = nil; !j.config.skips("coredns", "dns") {
 			dns = runs("CoreDNS", images[2], pods.List())
 		}
-		for _, h := range j.staying() {
+		for _, h := range hosts {
 			if !j.config.skips("kube-proxy", "proxy") {
 				runs("kube-proxy on "+h.name, images[1], pods.Group(kube.OnNode(h.name)))
 			}
@@ -165,12 +174,12 @@ func (j *job) verify(ctx context.Context) error {
 		return len(late) == 0, nil
 	})
 	if err != nil {
-		return fmt.Errorf("%s waiting for %s\nsee `kubectl -n kube-system get pods -o wide`", kube.Stopped(waiting), event.Few(late))
+		return nil, nil, fmt.Errorf("%s waiting for %s\nsee `kubectl -n kube-system get pods -o wide`", kube.Stopped(waiting), event.Few(late))
 	}
 	if len(dns) == 0 {
-		return nil
+		return nil, nil, nil
 	}
-	return j.spreadDNS(ctx, dns[0], pods.Group(kube.OnNode(dns[0].Spec.NodeName)))
+	return dns[0], pods.Group(kube.OnNode(dns[0].Spec.NodeName)), nil
 }
 
 // spreadDNS keeps one node's loss, or its drain, from taking all DNS along. Both pods land on whichever node is Ready first.

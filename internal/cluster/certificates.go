@@ -16,7 +16,7 @@ func isDue(v machine.Validity) bool { return time.Until(v.Until) < v.Until.Sub(v
 func (j *job) renewPlanes(ctx context.Context) error {
 	planes := slices.DeleteFunc(j.members(), func(h *host) bool { return !h.facts.Node.PlaneIsWhole })
 	expired := slices.DeleteFunc(slices.Clone(planes), func(h *host) bool { return time.Until(h.facts.Node.Plane.Until) > 0 })
-	dead := 2*len(expired) >= len(planes) || !slices.ContainsFunc(planes, func(h *host) bool { return h.Await(ctx, machine.APIServer(h.address), 0) == nil })
+	dead := 2*len(expired) >= len(planes) || !slices.ContainsFunc(planes, func(h *host) bool { return h.answers(ctx, machine.APIServer(h.address)) })
 	for _, h := range planes {
 		found := h.facts.Node
 		if isDue(found.Plane) || j.RenewCertificates {

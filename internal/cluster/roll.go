@@ -44,6 +44,7 @@ func (j *job) roll(ctx context.Context, h *host) error {
 	}
 	return inTurn(ctx,
 		func(ctx context.Context) error { return j.checkQuorum(ctx, h) },
+		func(ctx context.Context) error { return j.awaitProxies(ctx, h) },
 		func(ctx context.Context) error { return j.drain(ctx, h, h.name) },
 		func(ctx context.Context) error { return j.sendKubeadm(ctx, h) },
 		func(ctx context.Context) error {
@@ -73,6 +74,22 @@ func (j *job) checkQuorum(ctx context.Context, h *host) error {
 		}
 		return nil
 	})
+}
+
+// awaitProxies holds a worker's drain back while kube-proxy is being replaced: a node without it goes on sending requests to the pods that leave.
+// A node that is cordoned already is one whose roll was cut short, and it must be finished whatever else waits for it.
+func (j *job) awaitProxies(ctx context.Context, h *host) error {
+	if node, ok := j.nodes.Get("", h.name); j.DryRun || h.isPlane() || !ok || node.Spec.Unschedulable || j.config.skips("kube-proxy", "proxy") {
+		return nil
+	}
+	serving := j.where(func(other *host) bool {
+		node, ok := j.nodes.Get("", other.name)
+		return !other.Remove && ok && kube.NodeReady(node) == corev1.ConditionTrue
+	})
+	if _, _, err := j.awaitAddons(ctx, serving); err != nil {
+		return err
+	}
+	return each(serving, func(other *host) error { return other.AwaitProxy(ctx) })
 }
 
 // wasCordoned on a Node says that someone had cordoned it before `up` drained it, so that it stays so.

@@ -68,9 +68,14 @@ func Up(ctx context.Context, backup *machine.Backup, b *bundle.Bundle, config *C
 	return j.result, err
 }
 
+// answers reports whether an API server is ready now, as the host sees it.
+func (h *host) answers(ctx context.Context, server string) bool {
+	return h.Await(ctx, server, 0) == nil
+}
+
 // connect reaches the API through a host, with a certificate made for this run.
 func (j *job) connect(ctx context.Context) error {
-	if j.DryRun && j.lead.Await(ctx, machine.Balancer, 0) != nil {
+	if j.DryRun && !j.lead.answers(ctx, machine.Balancer) {
 		return nil
 	}
 	identity, err := j.lead.Sign(ctx, machine.Subject{Name: "skerry:" + kube.Operator(), Group: "system:masters", For: 7 * 24 * time.Hour})
@@ -104,7 +109,7 @@ func (j *job) checkTrust(ctx context.Context) error {
 	defer cancel()
 	defer func() { j.lead, j.client = nil, nil }()
 	for _, j.lead = range j.members() {
-		if j.lead.Await(ctx, machine.Balancer, 0) == nil && j.connect(ctx) == nil {
+		if j.lead.answers(ctx, machine.Balancer) && j.connect(ctx) == nil {
 			return j.admit(ctx)
 		}
 	}

@@ -51,17 +51,15 @@ func ControlInCluster(ctx context.Context) error {
 			slog.Info(e.Text, "node", e.Subject)
 		}
 	}
-	for i, backoff := 0, new(kube.Backoff); ; i++ {
+	for i, backoff := 0, new(kube.Backoff); backoff.Wait(ctx, nil) == nil; i++ {
 		config.Host = "https://" + servers[i%len(servers)]
 		client, err := kube.Connect(ctx, config)
 		if err == nil {
 			err = Control(ctx, client, Options{Events: events})
 		}
-		if backoff.Wait(ctx, nil) != nil {
-			return nil
-		}
-		slog.Error("starting again", "error", err)
+		slog.Warn("stopped", "error", err)
 	}
+	return nil
 }
 
 // Control does what an operator's `inject` would, for every node that the catalog covers, whenever something changes.

@@ -92,6 +92,11 @@ func (c *Client) Await(ctx context.Context, server string, limit time.Duration) 
 	return rpc.Post(ctx, c.link, "await", Await{server, limit})
 }
 
+// AwaitProxy returns when the host's kube-proxy has written its rules.
+func (c *Client) AwaitProxy(ctx context.Context) error {
+	return rpc.Post(ctx, c.link, "proxy", rpc.None{})
+}
+
 // Seed has the host put Program's layer into containerd from the files that it has, so that it need not travel twice.
 func (c *Client) Seed(ctx context.Context) error {
 	return rpc.Post(ctx, c.link, "seed", c.Program.Layer)

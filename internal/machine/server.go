@@ -3,6 +3,7 @@ package machine
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -63,8 +64,8 @@ func Serve(ctx context.Context, home, connection string, in io.Reader, out io.Wr
 	for route, handler := range map[string]rpc.Handler{
 		"POST /v1/lock": rpc.Answer(s.lock), "POST /v1/facts": rpc.Answer(s.facts), "POST /v1/configure": rpc.Do(s.configure),
 		"PUT /v1/file": s.putFile, "POST /v1/restart": rpc.Do(s.restart), "POST /v1/hook": rpc.Do(s.hook), "POST /v1/kubeadm": rpc.Do(s.kubeadm),
-		"POST /v1/seed":   rpc.Do(s.seed),
-		"POST /v1/unjoin": rpc.Do(s.unjoin), "POST /v1/await": rpc.Do(s.await), "POST /v1/tunnel": s.tunnel, "POST /v1/admin": rpc.Answer(s.admin),
+		"POST /v1/seed":  rpc.Do(s.seed),
+		"POST /v1/proxy": rpc.Do(s.awaitProxy), "POST /v1/unjoin": rpc.Do(s.unjoin), "POST /v1/await": rpc.Do(s.await), "POST /v1/tunnel": s.tunnel, "POST /v1/admin": rpc.Answer(s.admin),
 		"POST /v1/keys": rpc.Answer(s.keys), "POST /v1/plane": rpc.Do(s.setUpPlane), "POST /v1/sign": rpc.Answer(s.sign),
 		"POST /v1/kubelet": rpc.Do(s.setKubelet), "POST /v1/stale": rpc.Do(s.restartStale), "POST /v1/members": rpc.Answer(s.members),
 		"GET /v1/backup":  func(w http.ResponseWriter, r *http.Request) error { return s.writeBackup(r.Context(), w) },
@@ -179,6 +180,23 @@ func (s *server) await(ctx context.Context, want Await) error {
 			return fmt.Errorf("the API server is not ready: %w\n%s", err, lastWords(ctx))
 		}
 	}
+}
+
+// awaitProxy asks kube-proxy itself, whose pod reads Ready before it has done anything. A site may have moved that port, so silence is no error.
+func (*server) awaitProxy(ctx context.Context, _ rpc.None) error {
+	waiting, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	request, err := http.NewRequestWithContext(waiting, http.MethodGet, "http://127.0.0.1:10256/healthz", nil)
+	var health struct{ LastUpdated string }
+	for backoff := (kube.Backoff{Max: 250 * time.Millisecond}); err == nil && backoff.Wait(waiting, nil) == nil; {
+		if response, err := prober.Do(request); err == nil {
+			_ = json.NewDecoder(response.Body).Decode(&health)
+			if response.Body.Close(); health.LastUpdated != "" && !strings.HasPrefix(health.LastUpdated, "0001") {
+				break
+			}
+		}
+	}
+	return cmp.Or(err, ctx.Err())
 }
 
 // lastWords quotes etcd and the API server, or else the kubelet that should have started them.

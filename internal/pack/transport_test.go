@@ -51,8 +51,8 @@ func TestASignatureIsCheckedBeforeAnythingIsSent(t *testing.T) {
 
 	// Someone changes the root, and makes the index agree with it.
 	unsigned := read(t, packTo(t, "--from", images, "--version", "6.6.6"))
-	signature := read(t, signed)[bytes.Index(read(t, signed), []byte("skerry.json.sig")):][:1024]
-	at := bytes.Index(unsigned, []byte("oci-layout"))
+	signature := read(t, signed)[max(bytes.Index(read(t, signed), []byte("skerry.json.sig")), 0):][:1024]
+	at := max(bytes.Index(unsigned, []byte("oci-layout")), 0)
 	forged := testenv.File(t, "forged.skerry", string(slices.Concat(unsigned[:at], signature, unsigned[at:])))
 	config := testenv.File(t, "cluster.yaml", "hosts: [{ssh: 127.0.0.1}]")
 	for _, command := range [][]string{{"inspect"}, {"deploy"}, {"inject"}, {"diff"}, {"up", "-c", config}, {"push", "127.0.0.1:1"}, {"pack", "delta.skerry", "--since"}} {
@@ -127,7 +127,7 @@ func TestPlacementNamesImagesOfTheBundle(t *testing.T) {
 	}
 	root, _ := packed(t, with("[{image: r.io/model, nodeSelector: gpu}, {image: 'r.io/model:2', nodeSelector: gpu=big}]")...)
 	testenv.Equal(t, []string{root.Images[0].Placement, root.Images[1].Placement, root.Images[2].Placement}, []string{"gpu", "gpu=big", ""})
-	refused(t, with("[{image: 'r.io/modle:1', nodeSelector: gpu}]")...).Says("not in the bundle", "r.io/model:1")
+	refused(t, with("[{image: 'r.io/moden:1', nodeSelector: gpu}]")...).Says("not in the bundle", "r.io/model:1")
 	refused(t, with("[{image: r.io/model}]")...).Says("skerry.yaml:1", "needs a nodeSelector")
 }
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"flag"
 	"slices"
 	"testing"
 	"time"
@@ -9,7 +10,7 @@ import (
 )
 
 // rounds is how often each side is measured. They take turns, and the medians are compared.
-const rounds = 3
+var rounds = flag.Int("rounds", 3, "how often to measure each side of a comparison")
 
 func timed(work func()) time.Duration {
 	start := time.Now()
@@ -23,7 +24,7 @@ func median(times []time.Duration) float64 {
 
 // compare reports the medians of two measurements, and returns the first over the second.
 func compare(b *testing.B, firstName string, first func() time.Duration, secondName string, second func() time.Duration) float64 {
-	return compareIn(b, rounds, firstName, first, secondName, second)
+	return compareIn(b, *rounds, firstName, first, secondName, second)
 }
 
 func compareIn(b *testing.B, rounds int, firstName string, first func() time.Duration, secondName string, second func() time.Duration) float64 {

@@ -40,7 +40,7 @@ func (o outcome) String() string {
 	return text
 }
 
-// outcome runs a load until its memory is free again, or for two minutes.
+// outcome runs a load until its memory is free again, or for 90 s.
 func (p *pressed) outcome(l load) outcome {
 	var tainted, evicted atomic.Pointer[time.Time]
 	mark := func(moment *atomic.Pointer[time.Time], happened bool) {
@@ -49,7 +49,7 @@ func (p *pressed) outcome(l load) outcome {
 		}
 	}
 	tr := p.record()
-	hog := p.start(l, 130*time.Second)
+	hog := p.start(l, 100*time.Second)
 	_, nodeErr := kube.Watch(p.t.Context(), p.CoreV1().Nodes(), kube.Named(vm), func(n *corev1.Node) { mark(&tainted, kube.HasTaint(n, guard.Taint)) })
 	_, podErr := kube.Watch(p.t.Context(), p.CoreV1().Pods(p.space), kube.Named(hog.Name), func(pod *corev1.Pod) {
 		mark(&evicted, pod.DeletionTimestamp != nil || pod.Status.Reason == "Evicted")
@@ -57,7 +57,7 @@ func (p *pressed) outcome(l load) outcome {
 	testenv.Must(p.t, errors.Join(nodeErr, podErr))
 	runs := func(s sense.Sample) bool { return s.Pods[hog.UID].Frees() > 10<<20 }
 	tr.until(hog, "the hog to run", func(u sense.Usage) bool { return u.Frees() > 10<<20 })
-	samples, _ := tr.watch(2*time.Minute, func(all []sense.Sample) bool { return !runs(all[len(all)-1]) })
+	samples, _ := tr.watch(90*time.Second, func(all []sense.Sample) bool { return !runs(all[len(all)-1]) })
 	end := time.Now()
 	o := outcome{by: "a signal", oomKills: oomKills(samples), innocents: p.innocentsHarmed(), lifetime: end.Sub(samples[slices.IndexFunc(samples, runs)].At)}
 	from, thrashed := guardtest.Thrashes(samples)

@@ -71,10 +71,10 @@ func TestAfterOneDeployTheClusterLooksAfterItsImages(t *testing.T) {
 		s.awaitImage("host3", spare, "pinned")
 		s.runs(spare, "Always", "host1", "host3", late) // containerd 2.4, 1.6 and 2.4
 	}
-	works("host5")
+	works("host4")
 	s.powerOff("host2")
-	works("host6")
-	s.skerry.OK(t, "status").Says("host2  down", helloImage+"  ", "host1, host3, host5 and 1 more")
+	works("host9")
+	s.skerry.OK(t, "status").Says("host2  down", helloImage+"  ", "host1, host3, host4 and 1 more")
 }
 
 func TestAPlacedImageIsPulledOnDemandAndItsLastCopyIsPointedOut(t *testing.T) {
@@ -127,18 +127,18 @@ func TestOldImagesAreUnpinnedAndTheLastHealthyOneStaysForARollback(t *testing.T)
 // The kubelet is told that the disk is full. It collects when it starts.
 func TestImageCollectionTakesWhatIsUnpinnedAndLeavesOurs(t *testing.T) {
 	s := enter(t)
-	s.addHost("host5")
+	s.addHost("host4")
 	ours, oursArchive := s.fresh("1")
 	forgotten, forgottenArchive := s.fresh("1")
 	s.inject(oursArchive, forgottenArchive)
 	s.skerry.OK(t, "remove", "--image", forgotten)
-	s.awaitImage("host5", forgotten, "unpinned")
-	s.on("host5", `sed -i 's/^imageGCHigh.*/imageGCHighThresholdPercent: 1\nimageGCLowThresholdPercent: 0/; s/^imageMinimumGCAge.*/imageMinimumGCAge: 1ns/' /var/lib/kubelet/config.yaml`)
+	s.awaitImage("host4", forgotten, "unpinned")
+	s.on("host4", `sed -i 's/^imageGCHigh.*/imageGCHighThresholdPercent: 1\nimageGCLowThresholdPercent: 0/; s/^imageMinimumGCAge.*/imageMinimumGCAge: 1ns/' /var/lib/kubelet/config.yaml`)
 	kubetest.Eventually(t, "the collection", func() error {
-		_, err := s.try("host5", "systemctl restart kubelet; timeout 10 sh -c 'while ctr images ls -q | grep -qF "+forgotten+"; do :; done'")
+		_, err := s.try("host4", "systemctl restart kubelet; timeout 10 sh -c 'while ctr images ls -q | grep -qF "+forgotten+"; do :; done'")
 		return err
 	})
-	s.runs(ours, "Never", "host5")
+	s.runs(ours, "Never", "host4")
 }
 
 func TestANodeThatDiscardsUnpackedLayersStillServesThem(t *testing.T) {

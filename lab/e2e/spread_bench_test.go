@@ -73,7 +73,7 @@ func BenchmarkSpread300MBToThreeNodes(b *testing.B) {
 			s := enter(b)
 			s.inject(s.busybox(), "--agent", s.skerry.Program)
 			defer s.skerry.OK(b, "uninstall", "--force")
-			n := rounds
+			n := *rounds
 			if link != "open" {
 				n = 1
 				testenv.Must(b, sh.Run(b.Context(), "tc", "qdisc", "add", "dev", "br0", "root", "tbf", "rate", link, "burst", "256kb", "latency", "50ms"))

@@ -100,8 +100,8 @@ func (t tree) readPods(s *Sample) {
 		for _, container := range subgroups(dir) {
 			var gone files // a container may end at any moment
 			u.LimitHits += t.limitHits(&gone, container)
-			if !t.v1 && s.SwapFree > 0 && u.Held > sandboxSize && gone.numberOr(container, "memory.current", 0) > sandboxSize {
-				room := gone.numberOr(container, "memory.swap.max", 0) - gone.numberOr(container, "memory.swap.current", 0)
+			if !t.v1 && s.SwapFree > 0 && u.Held > sandboxSize && gone.numberOrZero(container, "memory.current") > sandboxSize {
+				room := gone.numberOrZero(container, "memory.swap.max") - gone.numberOrZero(container, "memory.swap.current")
 				u.SwapRoom = min(u.SwapRoom+max(room, 0), s.SwapFree)
 			}
 		}
@@ -127,8 +127,8 @@ func (t tree) memory(f *files, dir string) Usage {
 		active, inactive = stat["total_active_file"], stat["total_inactive_file"]
 	} else {
 		current, u.Limit = f.number(dir, "memory.current"), f.number(dir, "memory.max")
-		u.Swap = max(f.numberOr(dir, "memory.swap.current", 0)-stat["swapcached"], 0) // a page in both places counts once
-		u.SwapRoom = stat["swapcached"]                                               // and can be dropped without more swap
+		u.Swap = max(f.numberOrZero(dir, "memory.swap.current")-stat["swapcached"], 0) // a page in both places counts once
+		u.SwapRoom = stat["swapcached"]                                                // and can be dropped without more swap
 		active, inactive = stat["active_file"], stat["inactive_file"]
 	}
 	if u.Limit == unlimited {
@@ -140,7 +140,7 @@ func (t tree) memory(f *files, dir string) Usage {
 
 func (t tree) limitHits(f *files, dir string) int64 {
 	if t.v1 {
-		return f.numberOr(dir, "memory.failcnt", 0)
+		return f.numberOrZero(dir, "memory.failcnt")
 	}
 	if !exists(dir, "memory.events.local") {
 		return 0

@@ -46,11 +46,11 @@ func (f *files) parse(name, text string, unit int64) int64 {
 
 func (f *files) number(dir, name string) int64 { return f.parse(name, f.text(dir, name), 1) }
 
-func (f *files) numberOr(dir, name string, absent int64) int64 {
+func (f *files) numberOrZero(dir, name string) int64 {
 	if text, ok := optional(dir, name); ok {
 		return f.parse(name, text, 1)
 	}
-	return absent
+	return 0
 }
 
 // counters reads lines of "name value" or "Name: value kB". A line that is neither is left out: callers check for what they need.
