@@ -8,7 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/internal/bundle"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/machine"
 	"skerry.dev/skerry/internal/version"
 )
 
@@ -19,11 +21,14 @@ func (a *app) versionCommand() *cobra.Command {
 		Args:  arguments(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			v := struct {
-				Version      string `json:"version"`
-				Platform     string `json:"platform"`
-				BundleFormat int    `json:"bundleFormat"`
-				RecordFormat int    `json:"recordFormat"`
-			}{version.String(), runtime.GOOS + "/" + runtime.GOARCH, bundle.Format, deploy.RecordFormat}
+				Version       string `json:"version"`
+				Platform      string `json:"platform"`
+				BundleFormat  int    `json:"bundleFormat"`
+				RecordFormat  int    `json:"recordFormat"`
+				CatalogFormat int    `json:"catalogFormat"`
+				HostFormat    int    `json:"hostFormat"`
+				BackupFormat  int    `json:"backupFormat"`
+			}{version.String(), runtime.GOOS + "/" + runtime.GOARCH, bundle.Format, deploy.RecordFormat, catalog.Format, machine.SettingsFormat, machine.BackupFormat}
 			return finish(a, v, nil, func(w io.Writer) {
 				fmt.Fprintf(w, "skerry %s %s (bundle format %d, record format %d)\n", v.Version, v.Platform, v.BundleFormat, v.RecordFormat)
 			})

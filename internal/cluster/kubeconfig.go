@@ -146,6 +146,17 @@ func (j *job) saveKubeconfig(ctx context.Context) error {
 	return j.do(ctx, nil, action, func(context.Context) error { return writeKubeconfig(j.Kubeconfig, config) })
 }
 
+// refreshKubeconfig takes up the certificate that an upgrade has renewed, or that of a new first control plane.
+func (j *job) refreshKubeconfig(ctx context.Context) error {
+	if j.DryRun {
+		return nil
+	}
+	for _, h := range j.staying() {
+		h.facts.Node.PlaneIsWhole = h.isPlane()
+	}
+	return j.saveKubeconfig(ctx)
+}
+
 func sameKubeconfig(a, b *clientcmdapi.Config) bool {
 	first, errA := clientcmd.Write(*a)
 	second, errB := clientcmd.Write(*b)

@@ -56,6 +56,7 @@ func Up(ctx context.Context, backup *machine.Backup, b *bundle.Bundle, config *C
 		j.join,
 		j.removeLive,
 		j.layNetwork,
+		j.refreshKubeconfig,
 		j.deploy,
 		j.verify,
 	)

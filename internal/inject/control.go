@@ -188,7 +188,10 @@ func (c *controller) pass(ctx context.Context, due map[string]string) {
 			delete(c.retries, name)
 			continue
 		}
-		r := cmp.Or(c.retries[name], &retry{Backoff: kube.Backoff{Max: retryLimit}})
+		r := c.retries[name]
+		if r == nil || r.situation != situation {
+			r = &retry{Backoff: kube.Backoff{Max: retryLimit}}
+		}
 		r.situation, r.at, c.retries[name] = situation, time.Now().Add(max(r.Next(), time.Second)), r
 		if i >= 0 && ctx.Err() == nil && results[i].Reason != errInUse.Error() {
 			c.Events.Notef(name, "%s", results[i].Reason)

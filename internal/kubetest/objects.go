@@ -115,7 +115,13 @@ func (c *Cluster) SetReady(t testing.TB, node string, status corev1.ConditionSta
 // Await watches until the objects satisfy done.
 func Await[T, L runtime.Object](t testing.TB, what string, source kube.Source[L], filter kube.Filter, done func([]T) bool) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	AwaitWithin(t, Patience, what, source, filter, done)
+}
+
+// AwaitWithin is Await for what is slower than Patience allows, such as an emulated host.
+func AwaitWithin[T, L runtime.Object](t testing.TB, limit time.Duration, what string, source kube.Source[L], filter kube.Filter, done func([]T) bool) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	var changes kube.Signal
 	view, err := kube.Follow[T](ctx, source, filter, &changes)

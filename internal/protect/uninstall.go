@@ -27,7 +27,9 @@ type Removed struct {
 func Uninstall(ctx context.Context, client *kube.Client, dryRun bool, events event.Sink) (Removed, error) {
 	if !dryRun {
 		policies := client.AdmissionregistrationV1()
-		err := kube.DeleteEach(ctx, guard.Name, client.AppsV1().DaemonSets(kube.Namespace))
+		sets := client.AppsV1().DaemonSets(kube.Namespace)
+		_, absent := sets.Get(ctx, guard.Name, metav1.GetOptions{})
+		err := kube.DeleteEach(ctx, guard.Name, sets)
 		if err == nil {
 			err = awaitStopped(ctx, client, events)
 		}
@@ -39,6 +41,9 @@ func Uninstall(ctx context.Context, client *kube.Client, dryRun bool, events eve
 		}
 		if err == nil {
 			err = catalog.Drop(ctx, client, catalog.Guard)
+		}
+		if apierrors.IsForbidden(err) && apierrors.IsNotFound(absent) {
+			err = nil // a user who may not remove a guard need not, where there is none
 		}
 		if err != nil {
 			return Removed{}, fmt.Errorf("remove the guard: %w\nrun the same command to carry on", err)

@@ -13,6 +13,7 @@ import (
 	"skerry.dev/skerry/internal/guard/ladder"
 	"skerry.dev/skerry/internal/guard/sense"
 	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/kubetest"
 	"skerry.dev/skerry/internal/testenv"
 )
 
@@ -39,7 +40,9 @@ func TestGuardOnAHostWithItsOwnKernelAndSwap(t *testing.T) {
 	p.Create(t, p.space, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: hold}, spec: {minAvailable: 1, selector: {matchLabels: {app: hog}}}}`)
 	hog = p.start(hotSet, time.Hour)
 	p.awaitTaint(true)
-	p.kubectl("-n", kube.Namespace, "delete", "pod", "-l", kube.ComponentLabel+"="+guard.Component, "--field-selector=spec.nodeName="+vm)
+	p.kubectl("-n", kube.Namespace, "delete", "pod", "-l", kube.ComponentLabel+"="+guard.Component, "--field-selector=spec.nodeName="+vm, "--wait=false")
+	kubetest.AwaitWithin(t, vmPatience, "a new guard", p.CoreV1().Pods(kube.Namespace), kube.Filter{Labels: kube.ComponentLabel + "=" + guard.Component, Fields: "spec.nodeName=" + vm},
+		func(pods []*corev1.Pod) bool { return len(pods) == 1 && pods[0].DeletionTimestamp == nil })
 	p.kubectl("-n", p.space, "delete", "pdb/hold")
 	p.awaitGone(hog)
 	p.awaitTaint(false)

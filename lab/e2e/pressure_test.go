@@ -30,6 +30,9 @@ import (
 // vm is the host with its own kernel, cgroup v2, 1 GiB of memory and 1 GiB of swap.
 const vm = "host4"
 
+// vmPatience allows for an emulated host that thrashes.
+const vmPatience = 3 * kubetest.Patience
+
 const hogImage = "example.com/hog:1"
 
 // load is what runs beside the innocent pods.
@@ -49,9 +52,9 @@ type pressed struct {
 }
 
 func enterPressed(t testing.TB) *pressed {
-	s := enter(t)
+	s := untouched(t) // or the controller would bring it every image of the other tests
 	s.addHost(vm, "-emulated")
-	s.inject(s.program("lab", "./programs/hog", hogImage), "--node-selector=kubernetes.io/hostname="+vm, "--start-timeout=5m", "--agent", s.skerry.Program)
+	s.inject(s.program("lab", "./programs/hog", hogImage), "--start-timeout=5m")
 	p := &pressed{site: s, space: s.namespace()}
 	p.startInnocents()
 	return p
@@ -101,11 +104,11 @@ func (p *pressed) stop(pod *corev1.Pod) {
 }
 
 func (p *pressed) awaitGone(pod *corev1.Pod) {
-	kubetest.Await(p.t, "the hog to be gone", p.CoreV1().Pods(p.space), kube.Named(pod.Name), func(pods []*corev1.Pod) bool { return len(pods) == 0 })
+	kubetest.AwaitWithin(p.t, vmPatience, "the hog to be gone", p.CoreV1().Pods(p.space), kube.Named(pod.Name), func(pods []*corev1.Pod) bool { return len(pods) == 0 })
 }
 
 func (p *pressed) awaitTaint(present bool) {
-	kubetest.Await(p.t, fmt.Sprintf("the taint to be there: %t", present), p.CoreV1().Nodes(), kube.Named(vm), func(nodes []*corev1.Node) bool {
+	kubetest.AwaitWithin(p.t, vmPatience, fmt.Sprintf("the taint to be there: %t", present), p.CoreV1().Nodes(), kube.Named(vm), func(nodes []*corev1.Node) bool {
 		return kube.HasTaint(nodes[0], guard.Taint) == present
 	})
 }
@@ -178,7 +181,7 @@ func (tr *trace) watch(limit time.Duration, done func([]sense.Sample) bool) ([]s
 
 func (tr *trace) await(what string, done func([]sense.Sample) bool) {
 	tr.t.Helper()
-	if _, err := tr.watch(2*kubetest.Patience, done); err != nil {
+	if _, err := tr.watch(vmPatience, done); err != nil {
 		tr.t.Fatalf("waiting for %s: %v", what, err)
 	}
 }

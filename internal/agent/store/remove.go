@@ -95,7 +95,8 @@ func (s *Store) unname(ctx context.Context, held []Held) (err error) {
 
 // relabel sets some labels of a record, if it exists. An empty value removes one.
 func (s *Store) relabel(ctx context.Context, name string, labels map[string]string) error {
-	_, err := s.images.Update(ctx, &imagesapi.UpdateImageRequest{Image: &imagesapi.Image{Name: name, Labels: labels}, UpdateMask: labelMask(labels)})
+	image := &imagesapi.Image{Name: name, Labels: labels, Target: toProto(oci.Descriptor{})} // without a target, containerd 2 crashes
+	_, err := s.images.Update(ctx, &imagesapi.UpdateImageRequest{Image: image, UpdateMask: labelMask(labels)})
 	return except(codes.NotFound, err)
 }
 
