@@ -135,12 +135,15 @@ func (s *bare) helloApp() []string {
 
 const helloSite = "name: hello\nmanifests: [app.yaml]\nimages: [busybox:1.35]\n"
 
-// servesHello has a pod on a node find the demo application by its name, and reach a pod of it on another node.
+// servesHello has a pod on a node find the demo application by its name, and reach a pod of it on another node if there is one.
 func (s *bare) servesHello(from string) {
 	s.t.Helper()
-	name := kubetest.Unique("client")
+	name, avoid := kubetest.Unique("client"), "no node"
+	if slices.ContainsFunc(s.AwaitPods(s.t, "hello", "", 2), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != from }) {
+		avoid = from
+	}
 	s.Create(s.t, "default", fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %s, restartPolicy: Never, containers: [{name: c, image: "busybox:1.35",
-  command: [sh, -c, "until timeout 3 wget -qO- http://hello.hello.svc.cluster.local | grep Hello | grep -v 'on %[2]s,'; do usleep 200000; done"]}]}}`, name, from))
+  command: [sh, -c, "until timeout 3 wget -qO- http://hello.hello.svc.cluster.local | grep Hello | grep -v 'on %s,'; do usleep 200000; done"]}]}}`, name, from, avoid))
 	kubetest.Await(s.t, "an answer from another node than "+from, s.CoreV1().Pods("default"), kube.Named(name), func(pods []*corev1.Pod) bool {
 		return len(pods) == 1 && pods[0].Status.Phase == corev1.PodSucceeded
 	})
@@ -150,5 +153,5 @@ func (s *bare) servesHello(from string) {
 // footprint lists what a host has that Skerry could have put there.
 func (s *bare) footprint(host string) string {
 	return s.on(host, `find /etc /opt /usr/local /var/lib/kubelet /var/lib/containerd /var/lib/etcd /var/lib/skerry ! -type d 2>/dev/null | sort | sha256sum
-		ip -brief link | cut -d' ' -f1; ip route; ps -eo comm | grep -E 'kube|containerd|etcd|pause|skerry'; grep -cE 'kubelet|containerd|netns' /proc/mounts; iptables-save | grep -E '^-A|KUBE'; true`)
+		ip -brief link | cut -d' ' -f1 | cut -d@ -f1; ip route; ps -eo comm | grep -E 'kube|containerd|etcd|pause|skerry'; grep -cE 'kubelet|containerd|netns' /proc/mounts; iptables-save | grep -E '^-A|KUBE'; true`)
 }

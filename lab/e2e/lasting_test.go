@@ -124,7 +124,7 @@ func TestOldImagesAreUnpinnedAndTheLastHealthyOneStaysForARollback(t *testing.T)
 	testenv.Lacks(t, s.on("host2", "ctr images ls -q; ls /var/lib"), append(images, "skerry")...)
 }
 
-// The kubelet is told that the disk is full. It collects when it starts.
+// The kubelet is told to collect every image that is not in use. It does so when it starts.
 func TestImageCollectionTakesWhatIsUnpinnedAndLeavesOurs(t *testing.T) {
 	s := enter(t)
 	s.addHost("host4")
@@ -133,7 +133,7 @@ func TestImageCollectionTakesWhatIsUnpinnedAndLeavesOurs(t *testing.T) {
 	s.inject(oursArchive, forgottenArchive)
 	s.skerry.OK(t, "remove", "--image", forgotten)
 	s.awaitImage("host4", forgotten, "unpinned")
-	s.on("host4", `sed -i 's/^imageGCHigh.*/imageGCHighThresholdPercent: 1\nimageGCLowThresholdPercent: 0/; s/^imageMinimumGCAge.*/imageMinimumGCAge: 1ns/' /var/lib/kubelet/config.yaml`)
+	s.on("host4", `sed -i 's/^imageMaximumGCAge.*/imageMaximumGCAge: 2ns/; s/^imageMinimumGCAge.*/imageMinimumGCAge: 1ns/' /var/lib/kubelet/config.yaml`)
 	kubetest.Eventually(t, "the collection", func() error {
 		_, err := s.try("host4", "systemctl restart kubelet; timeout 10 sh -c 'while ctr images ls -q | grep -qF "+forgotten+"; do :; done'")
 		return err
@@ -188,12 +188,11 @@ func TestADiskThatIsTooSmallIsRefusedAndOneThatFillsIsCleanedUp(t *testing.T) {
 	refused := s.skerry.Fails(t, "inject", archive, host2, "-o", "json").Says("free, and the images need about 3.4 PB")
 	testenv.Equal(t, clitest.JSON[inject.Result](refused).Nodes[0].Bytes, 0)
 
-	s.change("host2", "mount -t tmpfs -o size=512k tmpfs "+ingest, "umount "+ingest)
-	name, archive := s.fresh("1")
+	s.fillDisk("host2")
+	_, archive = s.fresh("1")
 	s.skerry.Fails(t, "inject", archive, host2).Says("no space left on device; what had arrived was removed again")
-	s.skerry.OK(t, "remove", "--image", name, "--image", "example.com/vast:1")
 	kubetest.Eventually(t, "no partial blob", func() error {
-		_, err := s.try("host2", "! ls "+ingest+" | grep .")
+		_, err := s.try("host2", "! ls "+content+"/ingest | grep .")
 		return err
 	})
 	s.runs(before, "Never", "host2")
@@ -210,7 +209,7 @@ func TestAFailedDeployLeavesTheTagWhereItWas(t *testing.T) {
 	s.skerry.OK(t, "deploy", version("first"))
 	show := "ctr images ls | grep -F '" + name + " ' | awk '{print $3}'"
 	first := s.on("host3", show)
-	s.change("host2", "mount -t tmpfs -o size=64k tmpfs "+ingest, "umount "+ingest)
+	s.fillDisk("host2")
 	s.skerry.Fails(t, "deploy", version("second")).Says("host2")
 	kubetest.Eventually(t, "the tag to be back on host3", func() error {
 		_, err := s.try("host3", show+" | grep -x "+first)
@@ -219,7 +218,13 @@ func TestAFailedDeployLeavesTheTagWhereItWas(t *testing.T) {
 	s.runs(name, "Always", "host3")
 }
 
-const ingest = "/var/lib/containerd/io.containerd.content.v1.content/ingest"
+const content = "/var/lib/containerd/io.containerd.content.v1.content"
+
+// fillDisk leaves a node's blobs 512 KiB of room until the test ends, where the check before a transfer does not look.
+func (s *site) fillDisk(node string) {
+	s.change(node, "mkdir -p /run/small && mount -t tmpfs tmpfs /run/small && cp -a "+content+"/. /run/small && mount --bind /run/small "+content+
+		" && mount -o remount,size=$(($(df --output=used /run/small | tail -1) + 512))k /run/small", "umount -l "+content+" /run/small")
+}
 
 func TestNodesThatCannotReachEachOtherAreServedByTheOperator(t *testing.T) {
 	s := enter(t)

@@ -117,6 +117,7 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 		labDo(t, "halt", "host6")
 		s.boot("host6")
 		s.servesHello("host6")
+		s.servesHello("host5")
 	})
 	step("expired certificates are renewed", func() {
 		renewFor := func(life string) {
