@@ -44,7 +44,7 @@ func sound(t *testing.T, more string) *job {
 func runs(j *job, version string) {
 	for _, h := range j.hosts {
 		h.settings = machine.Settings{Foundation: j.config.foundation, Name: h.SSH, Address: h.facts.Addresses[0].Addr(), ControlPlane: h.isPlane(), Kubernetes: version}
-		h.facts.Settings, h.facts.Node = &h.settings, machine.NodeFacts{CA: "sha256:ours", Joined: true, EtcdData: h.isPlane()}
+		h.facts.Settings, h.facts.Node = &h.settings, machine.NodeFacts{CA: "sha256:ours", Joined: true, EtcdData: h.isPlane(), PlaneIsWhole: h.isPlane()}
 	}
 }
 
@@ -71,6 +71,7 @@ func TestPreflightNamesWhatTheLabCannotHost(t *testing.T) {
 			b.facts.Files = map[string]digest.Digest{"/opt/cni/bin/bridge": "sha256:theirs"}
 		},
 		"with a bundle of 1.33 next":              func(j *job, _, b *host) { runs(j, "v1.33.1"); b.settings.Kubernetes = "v1.32.9" },
+		"a: its control plane needs repair":       func(j *job, a, _ *host) { runs(j, "v1.33.1"); a.facts.Node.PlaneIsWhole = false },
 		"Kubernetes cannot go back":               func(j *job, _, b *host) { runs(j, "v1.34.3"); b.settings.Kubernetes = "v1.34.4" },
 		"b: it belongs to another cluster":        func(j *job, _, b *host) { runs(j, "v1.34.3"); b.facts.Node.CA = "sha256:theirs" },
 		"b: it joined as the worker b":            func(j *job, _, b *host) { runs(j, "v1.34.3"); b.Role = controlPlane },
