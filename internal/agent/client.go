@@ -14,12 +14,12 @@ import (
 // Client speaks to one agent.
 type Client struct{ *rpc.Client }
 
-// patience is how long a stream to an agent may be silent, about half of the time until it is given up.
-const patience = 8 * time.Second
+// Silence is how long the stream to an agent that runs may be silent before it counts as broken.
+const Silence = 16 * time.Second
 
-// NewClient takes over a stream that leads to an agent.
-func NewClient(ctx context.Context, stream rpc.Stream) (*Client, error) {
-	client, err := rpc.NewClient(ctx, stream, patience)
+// NewClient takes over a stream that leads to an agent, and gives it up after a silence.
+func NewClient(ctx context.Context, stream rpc.Stream, silence time.Duration) (*Client, error) {
+	client, err := rpc.NewClient(ctx, stream, silence/2)
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,8 @@ func (v *visit) withLoader(ctx context.Context, turn func(context.Context), use 
 	})
 	var client *agent.Client
 	if err == nil {
-		client, err = greet(ctx, stream, v.StartTimeout)
+		// Nothing answers while the loader unpacks the agent and starts it, which a slow node needs time for.
+		client, err = greet(ctx, stream, v.StartTimeout, max(v.StartTimeout, agent.Silence))
 	}
 	if err != nil {
 		return v.explainLoader(ctx, pod, err)

@@ -141,14 +141,14 @@ func (s *session) connect(ctx context.Context, node *corev1.Node, pod *corev1.Po
 	if err != nil {
 		return nil, err
 	}
-	return greet(ctx, stream, s.StartTimeout)
+	return greet(ctx, stream, s.StartTimeout, agent.Silence)
 }
 
-func greet(ctx context.Context, stream *kube.Stream, limit time.Duration) (*agent.Client, error) {
+func greet(ctx context.Context, stream *kube.Stream, limit, silence time.Duration) (*agent.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { stream.Close() })()
-	client, err := agent.NewClient(ctx, stream)
+	client, err := agent.NewClient(ctx, stream, silence)
 	if err == nil {
 		if _, err = client.Have(ctx, nil); err != nil {
 			client.Close()
