@@ -3,26 +3,17 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/machine"
 )
-
-// tokenLife only matters if a run is killed: otherwise its token is deleted once the workers have joined.
-const tokenLife = 30 * time.Minute
 
 // join adds the control planes one by one, and meanwhile the workers in parallel.
 func (j *job) join(ctx context.Context) error {
@@ -44,45 +35,31 @@ func (j *job) join(ctx context.Context) error {
 }
 
 func (j *job) joinWorkers(ctx context.Context) error {
-	var made atomic.Pointer[corev1.Secret]
-	invitation := sync.OnceValues(func() (string, error) { return j.invite(ctx, &made) })
-	err := each(j.where(func(h *host) bool { return !h.isPlane() && !h.Remove }), func(h *host) error {
+	return each(j.where(func(h *host) bool { return !h.isPlane() && !h.Remove }), func(h *host) error {
 		if err := h.prepared(); err != nil || h.facts.Node.Joined {
 			return err
 		}
 		j.joined.Store(true)
-		return j.do(ctx, h, "join the cluster", func(ctx context.Context) error {
-			discovery, err := invitation()
-			if err := cmp.Or(err, h.Unjoin(ctx), j.markAbsent(ctx, h)); err != nil {
-				return err
-			}
-			return h.Kubeadm(ctx, machine.Kubeadm{Args: []string{"join"}, Config: j.joinConfig(h), Files: map[string]string{discoveryFile: discovery}})
-		})
+		return j.do(ctx, h, "join the cluster", func(ctx context.Context) error { return j.joinWorker(ctx, h) })
 	})
-	if token := made.Load(); token != nil {
-		err = cmp.Or(err, kube.DeleteEach(ctx, token.Name, j.client.CoreV1().Secrets(metav1.NamespaceSystem)))
-	}
-	return err
 }
 
-// invite makes a bootstrap token, and returns a kubeconfig with it. That also names the authority, so a join need not wait for cluster-info to be signed.
-func (j *job) invite(ctx context.Context, made *atomic.Pointer[corev1.Secret]) (string, error) {
-	random := strings.ToLower(rand.Text())
-	id, secret := random[:6], random[6:22]
-	token, err := kube.Ensure(ctx, j.client.CoreV1().Secrets(metav1.NamespaceSystem), &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-" + id}, Type: corev1.SecretTypeBootstrapToken,
-		StringData: map[string]string{
-			"token-id": id, "token-secret": secret, "description": "made by skerry up",
-			"expiration":                     time.Now().Add(tokenLife).UTC().Format(time.RFC3339),
-			"usage-bootstrap-authentication": "true", "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
-		},
-	})
-	if err != nil {
-		return "", fmt.Errorf("make a token: %w", err)
+// joinWorker gives the kubelet its certificate before it starts, and so needs no token. A kubelet that has to ask for one backs
+// off meanwhile, and then fails its first pods because it has not yet read the Services.
+func (j *job) joinWorker(ctx context.Context, h *host) error {
+	identity, err := j.kubeletIdentity(ctx, h, j.lead)
+	if err := cmp.Or(err, h.Unjoin(ctx), j.markAbsent(ctx, h)); err != nil {
+		return err
 	}
-	made.Store(token)
-	config, err := clientcmd.Write(kube.Kubeconfig("join",
-		clientcmdapi.Cluster{Server: "https://" + j.config.foundation.Endpoint, CertificateAuthorityData: j.client.Config.CAData},
-		clientcmdapi.AuthInfo{Token: id + "." + secret}))
-	return string(config), err
+	discovery, err := clientcmd.Write(kube.Kubeconfig("join", clientcmdapi.Cluster{Server: identity.Server, CertificateAuthorityData: identity.CA},
+		clientcmdapi.AuthInfo{ClientCertificateData: identity.Certificate, ClientKeyData: identity.Key}))
+	if err != nil {
+		return err
+	}
+	join := func(args ...string) func(context.Context) error {
+		return func(ctx context.Context) error {
+			return h.Kubeadm(ctx, machine.Kubeadm{Args: args, Config: j.joinConfig(h), Files: map[string]string{discoveryFile: string(discovery)}})
+		}
+	}
+	return inTurn(ctx, join("join", "phase", "preflight"), func(ctx context.Context) error { return h.SetKubelet(ctx, identity) }, join("join", "--skip-phases=preflight"))
 }

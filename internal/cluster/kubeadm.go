@@ -43,7 +43,7 @@ var reserved = map[string]string{
 	"etcd.local.imageTag": "use kubernetes.tags in skerry.yaml", "dns.imageTag": "use kubernetes.tags in skerry.yaml",
 	"localAPIEndpoint": "use a host's address", "nodeRegistration.name": "use a host's name", "nodeRegistration.taints": "use a host's taints",
 	"nodeRegistration.criSocket": "the bundle's containerd is the runtime", "patches": "use an extra with files in " + machine.PatchDir,
-	"bootstrapTokens": "tokens are made for each run", "discovery": "tokens are made for each run", "controlPlane": "use a host's role",
+	"bootstrapTokens": "nodes join without a token", "discovery": "nodes join without a token", "controlPlane": "use a host's role",
 }
 
 func (d document) at(names ...string) any {

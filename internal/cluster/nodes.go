@@ -236,11 +236,23 @@ func (j *job) route(ctx context.Context, withLeaving bool) error {
 		if err := j.configure(ctx, h, "set the routes to other nodes", settings); err != nil || !bridged {
 			return err
 		}
-		if file := cniConfig(h, ranges[h.name]); h.facts.Files[file.Path] != file.Blob.Digest {
-			return j.send(ctx, h, []machine.File{file})
-		}
-		return nil
+		return j.openToPods(ctx, h, cniConfig(h, ranges[h.name]))
 	})
+}
+
+// openToPods holds a node's pod network back until its kube-proxy works. The kernel would remember a connection to a Service
+// from before then as one to nowhere, and CoreDNS, which makes one at once, would hang on it for 30 s.
+func (j *job) openToPods(ctx context.Context, h *host, network machine.File) error {
+	if h.facts.Files[network.Path] == network.Blob.Digest {
+		return nil
+	}
+	if !j.DryRun && !j.config.skips("kube-proxy", "proxy") {
+		j.Events.Waitf(ctx, h.SSH, "waiting for kube-proxy")
+		if err := h.AwaitProxy(ctx); err != nil {
+			return fmt.Errorf("%s: %w", h.SSH, err)
+		}
+	}
+	return j.send(ctx, h, []machine.File{network})
 }
 
 func (h *host) onLink(address netip.Addr) bool {

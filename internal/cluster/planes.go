@@ -83,12 +83,17 @@ func (j *job) startPlane(ctx context.Context, h *host, keys machine.Keys, skip s
 	return h.Kubeadm(ctx, machine.Kubeadm{Args: []string{"init", "phase", "kubelet-start"}, Config: config})
 }
 
-func (j *job) identifyKubelet(ctx context.Context, h, signer *host) error {
+func (j *job) kubeletIdentity(ctx context.Context, h, signer *host) (machine.KubeletIdentity, error) {
 	identity, err := signer.Sign(ctx, machine.Subject{Name: "system:node:" + h.name, Group: "system:nodes", For: 365 * 24 * time.Hour})
+	return machine.KubeletIdentity{Identity: identity, Server: "https://" + j.config.foundation.Endpoint}, err
+}
+
+func (j *job) identifyKubelet(ctx context.Context, h, signer *host) error {
+	identity, err := j.kubeletIdentity(ctx, h, signer)
 	if err != nil {
 		return err
 	}
-	return h.SetKubelet(ctx, machine.KubeletIdentity{Identity: identity, Server: "https://" + j.config.foundation.Endpoint})
+	return h.SetKubelet(ctx, identity)
 }
 
 // chooseLead returns when some control plane's API server is ready.

@@ -48,6 +48,7 @@ func Serve(ctx context.Context, home, connection string, in io.Reader, out io.Wr
 		s.reachedAt, _ = netip.ParseAddr(fields[2])
 	}
 	signal.Ignore(syscall.SIGPIPE)
+	widenPipe(in)
 	if err := os.Setenv("PATH", searchPath); err != nil {
 		return err
 	}
@@ -115,7 +116,7 @@ func (*server) hook(ctx context.Context, script string) error {
 	return second(run(ctx, "sh", "-ec", script))
 }
 
-// Kubeadm is one call of kubeadm. Its configuration may hold a token, so it never goes onto a disk or a command line.
+// Kubeadm is one call of kubeadm. Its files may hold a key, so they never go onto a disk or a command line.
 type Kubeadm struct {
 	Args   []string
 	Config string

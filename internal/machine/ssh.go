@@ -51,6 +51,9 @@ func CheckDestination(target string) error {
 // login is all that the user's login shell sees, so it reads alike in each of them. It becomes root, and runs one line from its input.
 const login = `sh -c 's=; [ "$(id -u)" = 0 ] || s="sudo -n"; exec $s sh -c "echo; echo skerry \$(uname -sm); read -r line && eval \"\$line\"" "$SSH_CONNECTION"'`
 
+// OpenSSH prefers a cipher that processors have no instructions for. Where the user allows one that they do have, that goes first.
+const usualCipher, fastCipher = "chacha20-poly1305@openssh.com", "aes256-gcm@openssh.com"
+
 // Dial logs in, starts Skerry on the host, and returns its client. One connection carries everything.
 func (s SSH) Dial(ctx context.Context, target string) (*Client, error) {
 	if err := CheckDestination(target); err != nil {
@@ -64,8 +67,12 @@ func (s SSH) Dial(ctx context.Context, target string) (*Client, error) {
 	if s.Batch {
 		args = append(args, "-o", "BatchMode=yes")
 	}
-	if effective, _ := run(ctx, "ssh", append(slices.Clone(args), "-G", "--", target)...); field(effective, "connecttimeout") == "none" {
+	effective, _ := run(ctx, "ssh", append(slices.Clone(args), "-G", "--", target)...)
+	if field(effective, "connecttimeout") == "none" {
 		args = append(args, "-o", "ConnectTimeout=15")
+	}
+	if ciphers := strings.Split(field(effective, "ciphers"), ","); ciphers[0] == usualCipher && slices.Contains(ciphers, fastCipher) {
+		args = append(args, "-c", strings.Join(append([]string{fastCipher}, slices.DeleteFunc(ciphers, func(c string) bool { return c == fastCipher })...), ","))
 	}
 	session, err := startSession(append(args, "--", target, login))
 	if err != nil {
@@ -75,7 +82,7 @@ func (s SSH) Dial(ctx context.Context, target string) (*Client, error) {
 	defer stop()
 	client := &Client{}
 	if client.Program, err = s.install(ctx, session, target); err == nil {
-		client.link, err = rpc.NewClient(ctx, session, 30*time.Second)
+		client.link, err = rpc.NewClient(ctx, session, time.Minute)
 	}
 	if err != nil {
 		session.Close()
@@ -172,6 +179,7 @@ func startSession(args []string) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	widenPipe(input)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = far, &s.said, time.Second
 	if err := cmd.Start(); err != nil {
 		return nil, err

@@ -72,10 +72,7 @@ func (s *bare) command(args ...string) []string {
 // up returns the steps that it took, as lines of "host: action".
 func (s *bare) up(flags ...string) string {
 	s.t.Helper()
-	run := s.skerry.OK(s.t, append(s.command("up", s.bundle, "-o", "json"), flags...)...)
-	if leak := secret.FindString(run.Output()); leak != "" {
-		s.t.Errorf("up printed %s", leak)
-	}
+	run := s.start(append(flags, "-o", "json")...).Exits(0)
 	var steps strings.Builder
 	for _, step := range clitest.JSON[cluster.Result](run).Steps {
 		fmt.Fprintf(&steps, "%s: %s\n", cmp.Or(step.Host, "cluster"), step.Action)
@@ -88,15 +85,29 @@ func (s *bare) up(flags ...string) string {
 
 var secret = regexp.MustCompile(`\b[a-z0-9]{6}\.[a-z0-9]{16}\b|PRIVATE KEY|LS0tLS1`)
 
+// start runs up, and fails the test if it ever prints a secret.
+func (s *bare) start(flags ...string) *clitest.Command {
+	run := s.skerry.Start(s.t, append(s.command("up", s.bundle), flags...)...)
+	s.t.Cleanup(func() { testenv.Equal(s.t, secret.FindString(run.Output()), "") })
+	return run
+}
+
+// commandLines returns those of all processes that were seen on a host while work ran.
+func (s *bare) commandLines(host string, work func()) string {
+	s.on(host, `systemd-run --unit=seen sh -c 'while ps -eww -o args; do sleep 0.05; done >/run/seen'`)
+	work()
+	return s.on(host, "systemctl stop seen; sort -u /run/seen")
+}
+
 func (s *bare) upFails() *clitest.Command {
 	s.t.Helper()
-	return s.skerry.Fails(s.t, s.command("up", s.bundle)...)
+	return s.start().Exits(1)
 }
 
 // killAfter runs up, and kills it when it has reported a step that done accepts. It returns false if up ended by itself.
 func (s *bare) killAfter(done func(steps []string) bool) bool {
 	s.t.Helper()
-	run := s.skerry.Start(s.t, s.command("up", s.bundle)...)
+	run := s.start()
 	if !run.Until(func(stdout string) bool {
 		return stdout != "" && (done(strings.Split(strings.TrimSpace(stdout), "\n")) && run.Running())
 	}) {

@@ -28,6 +28,7 @@ func TestUpPreflightNamesEveryProblemAndChangesNothing(t *testing.T) {
 	s.send("host9", s.lab.Cache.Path("unpacked/bin/busybox"), "/usr/bin/busybox")
 	s.on("host9", "busybox httpd -p 6443; ip route add 10.244.7.0/24 via 10.77.0.1; mount -o remount,noexec /tmp 2>/dev/null || mount -t tmpfs -o noexec tmpfs /tmp")
 	s.on("host5", "echo "+s.on("host9", "cat /etc/machine-id")+" >/etc/machine-id; hostname host9; rm /usr/sbin/iptables")
+	s.on("host5", "systemd-run --unit=firewalld sleep infinity") // which trusts nobody
 	s.on("host6", "useradd -m admin && cp -r /root/.ssh /home/admin && chown -R admin /home/admin")
 	s.on("host7", "rm /etc/ssh/ssh_host_*; ssh-keygen -A; systemctl restart ssh")
 	s.on("host8", "mkdir -p /etc/kubernetes && echo theirs >/etc/kubernetes/kubelet.conf")
@@ -35,7 +36,7 @@ func TestUpPreflightNamesEveryProblemAndChangesNothing(t *testing.T) {
 	s.list("hosts: [{ssh: host9, role: control-plane}, {ssh: host5}, {ssh: admin@host6}, {ssh: host7}, {ssh: host8, extras: [gpu]}, {ssh: 10.77.0.99}]")
 	s.upFails().Says("nothing was changed",
 		"host9: something listens on the ports [6443]", "host9: its network 10.244.7.0/24 overlaps the pods' range",
-		"host5: it has the same machine id as host9", "host5: it is named host9", "host5: it lacks iptables",
+		"host5: it has the same machine id as host9", "host5: it is named host9", "host5: it lacks iptables", "firewall-cmd",
 		"admin@host6: sudo: a password is required", "NOPASSWD", "host7: its host key has changed",
 		"host8: it is part of another cluster", `host8: the bundle has no extra "gpu"`, "10.77.0.99: ssh: connect to host")
 	testenv.Equal(t, s.footprint("host9"), before)
@@ -81,6 +82,7 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 		testenv.Contains(t, s.kubectl("get", "nodes", "-o", "jsonpath={range .items[*]}{.metadata.name} {.status.addresses[0].address} {.metadata.labels.rack} {.spec.taints[*].key};{end}"),
 			"host5 10.77.0.15  node-role.kubernetes.io/control-plane;", "host6 10.77.0.16 a slow;", "host7 10.77.0.17  ;")
 		testenv.Equal(t, s.on("host6", "ls /etc/gpu-ready; ctr images ls -q | grep pause:"), "/etc/gpu-ready\nregistry.k8s.io/pause:3.10")
+		testenv.Equal(t, s.on("host6", "ctr containers ls | grep -o 'registry.k8s.io/pause[^ ]*' | sort -u"), "registry.k8s.io/pause:3.10") // containerd's own choice is 3.10.2
 	})
 	step("secrets are encrypted and the audit log is on", func() {
 		s.kubectl("create", "secret", "generic", "kept", "--from-literal=password=plain-as-day")
@@ -213,12 +215,13 @@ func TestUpWithTheBundlesCNIAnEndpointAndSomeoneElsesRuntime(t *testing.T) {
 	first.Exits(0).Says("hello is healthy") // a single host runs workloads
 
 	s.list(head + "hosts: [{ssh: host5, role: control-plane}, {ssh: host6, overwrite: true}]")
-	testenv.Contains(t, s.up(), "host6: join the cluster")
+	seen := s.commandLines("host6", func() { testenv.Contains(t, s.up(), "host6: join the cluster") })
+	testenv.Contains(t, seen, "kubeadm join")
+	testenv.Equal(t, secret.FindString(seen), "")
 	s.servesHello("host6")
 	testenv.Contains(t, s.on("host6", "ip -brief link"), "ours0")
 	testenv.Contains(t, s.kubectl("config", "view"), "https://"+listener.Addr().String())
-	testenv.Equal(t, s.kubectl("-n", "kube-system", "get", "secrets", "--field-selector=type=bootstrap.kubernetes.io/token",
-		"-o", `jsonpath={.items[*].data.description}`), "")
+	testenv.Equal(t, s.kubectl("get", "csr", "-o", "name"), "") // it needed no token, which could have expired
 	s.list("hosts: [{ssh: host5, role: control-plane}, {ssh: host6}]")
 	s.upFails().Says("its cluster was made with endpoint: " + listener.Addr().String() + " and network: bundle")
 
