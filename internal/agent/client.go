@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/opencontainers/go-digest"
+
 	"skerry.dev/skerry/internal/oci"
 	"skerry.dev/skerry/internal/rpc"
 )
@@ -19,7 +21,7 @@ const Silence = 16 * time.Second
 
 // NewClient takes over a stream that leads to an agent, and gives it up after a silence.
 func NewClient(ctx context.Context, stream rpc.Stream, silence time.Duration) (*Client, error) {
-	client, err := rpc.NewClient(ctx, stream, silence/2)
+	client, err := rpc.NewClient(ctx, stream, silence)
 	if err != nil {
 		return nil, err
 	}
@@ -31,9 +33,19 @@ func (c *Client) Images(ctx context.Context) ([]Image, error) {
 	return rpc.Call[[]Image](ctx, c.Client, http.MethodGet, "images", rpc.None{})
 }
 
-// Have returns those of blobs that the node lacks.
+// Have returns those of blobs that the node lacks. An offset that lies outside its blob counts as 0.
 func (c *Client) Have(ctx context.Context, blobs []oci.Descriptor) ([]Missing, error) {
-	return rpc.Call[[]Missing](ctx, c.Client, http.MethodPost, "have", blobs)
+	sizes := map[digest.Digest]int64{}
+	for _, d := range blobs {
+		sizes[d.Digest] = d.Size
+	}
+	missing, err := rpc.Call[[]Missing](ctx, c.Client, http.MethodPost, "have", blobs)
+	for i, m := range missing {
+		if m.Offset < 0 || m.Offset > sizes[m.Digest] {
+			missing[i].Offset = 0
+		}
+	}
+	return missing, err
 }
 
 // Put sends a blob's bytes from offset on.

@@ -36,11 +36,11 @@ func (e *LinkError) Unwrap() error { return e.Err }
 // ErrUnknown means that the other side is a version without this request.
 var ErrUnknown = errors.New("it runs an older skerry, which does not know this request")
 
-// NewClient takes over a stream. One that falls silent is given up after about twice patience.
-func NewClient(ctx context.Context, stream Stream, patience time.Duration) (*Client, error) {
+// NewClient takes over a stream, and gives it up once it has been silent for so long.
+func NewClient(ctx context.Context, stream Stream, silence time.Duration) (*Client, error) {
 	transport := &http.Transport{
 		Protocols:   unencryptedHTTP2(),
-		HTTP2:       &http.HTTP2Config{SendPingTimeout: patience / 2, PingTimeout: 3 * patience / 2, WriteByteTimeout: 2 * patience},
+		HTTP2:       &http.HTTP2Config{SendPingTimeout: silence / 4, PingTimeout: 3 * silence / 4, WriteByteTimeout: silence},
 		DialContext: func(context.Context, string, string) (net.Conn, error) { return stream, nil },
 	}
 	conn, err := transport.NewClientConn(ctx, "http", "skerry:80")

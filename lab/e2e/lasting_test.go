@@ -9,11 +9,13 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry.dev/skerry/internal/agent"
@@ -75,6 +77,19 @@ func TestAfterOneDeployTheClusterLooksAfterItsImages(t *testing.T) {
 	s.powerOff("host2")
 	works("host9")
 	s.skerry.OK(t, "status").Says("host2  down", helloImage+"  ", "host1, host3, host4 and 1 more")
+}
+
+// The Node stays, with its labels and the record of its agent's pod. The host behind it has an empty disk.
+func TestANodeRebuiltUnderItsOldNameGetsTheAgentAndTheImages(t *testing.T) {
+	s := enter(t)
+	s.addHost("host4")
+	name, archive := s.fresh("latest")
+	s.inject(archive)
+	labDo(t, "remove", "host4")
+	s.SetReady(t, "host4", corev1.ConditionUnknown) // or kubeadm would refuse the name for a minute
+	labDo(t, "add", "host4")
+	s.awaitImage("host4", name, "pinned")
+	s.runs(name, "Always", "host4")
 }
 
 func TestAPlacedImageIsPulledOnDemandAndItsLastCopyIsPointedOut(t *testing.T) {
@@ -239,9 +254,16 @@ func TestNodesThatCannotReachEachOtherAreServedByTheOperator(t *testing.T) {
 
 func TestADeliveryBacksOffWhenTheAPIServerAnswers429(t *testing.T) {
 	s := enter(t)
-	var requests atomic.Int64
+	var requests, refused atomic.Int64
+	// Every third request is refused, and from the first exec on, all are for two seconds.
+	spellEnds := sync.OnceValue(func() time.Time { return time.Now().Add(2 * time.Second) })
+	var spell atomic.Bool
 	s.skerry.Kubeconfig = s.Proxy(t, func(w http.ResponseWriter, r *http.Request, servers []http.Handler) {
-		if r.URL.Path != "/version" && requests.Add(1)%3 == 0 {
+		spell.CompareAndSwap(false, strings.HasSuffix(r.URL.Path, "/exec"))
+		if spell.Load() && time.Now().Before(spellEnds()) {
+			refused.Add(1)
+			kubetest.Refuse(w, http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests, "too many requests")
+		} else if r.URL.Path != "/version" && requests.Add(1)%3 == 0 {
 			kubetest.Refuse(w, http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests, "too many requests")
 		} else {
 			servers[0].ServeHTTP(w, r)
@@ -250,20 +272,22 @@ func TestADeliveryBacksOffWhenTheAPIServerAnswers429(t *testing.T) {
 	name, archive := s.fresh("1")
 	s.inject(archive)
 	s.runs(name, "Never", nodes...)
+	if n := refused.Load(); n == 0 || n > 100 { // without a back-off there would be thousands
+		t.Errorf("%d requests came in the two seconds", n)
+	}
 }
 
-// The controller's own code runs here, on a clock that is seven months ahead, and then on the real one again.
+// The controller's own code first runs here on other clocks. Seven months ahead, it renews what is still valid.
+// Thirteen months back, it leaves the nodes as they would be after that long without power. The real one then takes over.
 func TestCertificatesRenewThemselves(t *testing.T) {
 	s := enter(t)
-	s.inject(s.busybox())
-	s.kubectl("-n", kube.Namespace, "scale", "deployment", inject.Controller, "--replicas=0")
-	s.AwaitPods(t, kube.Namespace, kube.ComponentLabel+"=controller", 0)
-	defer s.kubectl("-n", kube.Namespace, "scale", "deployment", inject.Controller, "--replicas=1")
-	for _, ahead := range []time.Duration{7 * 30 * 24 * time.Hour, 0} {
-		ctx, stop := context.WithCancel(t.Context())
-		go func() {
-			_ = inject.Control(ctx, s.Client, inject.Options{Now: func() time.Time { return time.Now().Add(ahead) }})
-		}()
+	name, archive := s.fresh("1")
+	s.inject(archive)
+	scale := func(replicas int) {
+		s.kubectl("-n", kube.Namespace, "scale", "deployment", inject.Controller, fmt.Sprint("--replicas=", replicas))
+		s.AwaitPods(t, kube.Namespace, kube.ComponentLabel+"=controller", replicas)
+	}
+	issued := func(ahead time.Duration) {
 		for _, node := range nodes {
 			kubetest.Eventually(t, "a new certificate on "+node, func() error {
 				var b agent.Briefing
@@ -274,8 +298,25 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 				return nil
 			})
 		}
-		stop()
 	}
+	scale(0)
+	defer scale(1)
+	const month = 30 * 24 * time.Hour
+	for _, ahead := range []time.Duration{7 * month, -13 * month} {
+		ctx, stop := context.WithCancel(t.Context())
+		var running sync.WaitGroup
+		running.Go(func() {
+			_ = inject.Control(ctx, s.Client, inject.Options{Now: func() time.Time { return time.Now().Add(ahead) }})
+		})
+		issued(ahead)
+		stop()
+		running.Wait()
+	}
+	scale(1)
+	issued(0)
+	scale(0) // so that only a peer can bring the image back
+	s.wipe("host3", name)
+	s.awaitImage("host3", name, "pinned")
 }
 
 func TestAnOrdinaryPodCannotReadFromAnAgent(t *testing.T) {

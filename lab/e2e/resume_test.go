@@ -8,13 +8,24 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"skerry.dev/skerry/internal/agent"
 	"skerry.dev/skerry/internal/imagetest"
 	"skerry.dev/skerry/internal/testenv"
 )
 
-// cutOnce forwards TCP to the API server, and cuts the first connection that sends more than limit bytes.
-func (s *site) cutOnce(limit int64) (flags []string) {
+// failure is what becomes of a connection.
+type failure string
+
+const (
+	dies   failure = "dies"
+	stalls failure = "stalls" // it stays open at both ends, and carries nothing more
+	pauses failure = "pauses" // for long enough that the agent unlocks the blob, and not so long that the stream is given up
+)
+
+// failOnce forwards TCP to the API server, but for the first connection that sends more than limit bytes.
+func (s *site) failOnce(how failure, limit int64) (flags []string) {
 	listener, err := new(net.ListenConfig).Listen(s.t.Context(), "tcp", "127.0.0.1:0")
 	testenv.Must(s.t, err)
 	s.t.Cleanup(func() { listener.Close() })
@@ -27,7 +38,15 @@ func (s *site) cutOnce(limit int64) (flags []string) {
 		}
 		defer server.Close()
 		go func() { _, _ = io.Copy(client, server) }()
-		if _, err := io.CopyN(server, client, limit); err == nil && cut.Swap(true) {
+		switch _, err := io.CopyN(server, client, limit); {
+		case err != nil:
+		case cut.Swap(true):
+			_, _ = io.Copy(server, client)
+		case how == stalls:
+			_ = server.SetReadDeadline(time.Now())
+			<-s.t.Context().Done()
+		case how == pauses:
+			<-time.After(agent.Silence / 2)
 			_, _ = io.Copy(server, client)
 		}
 	}
@@ -39,21 +58,29 @@ func (s *site) cutOnce(limit int64) (flags []string) {
 	return []string{"--server=https://" + listener.Addr().String(), "--tls-server-name=kubernetes"}
 }
 
-func TestABrokenStreamResumesAtItsOffset(t *testing.T) {
+func TestATransferGoesOnAtItsOffsetWhenItsStream(t *testing.T) {
+	for _, how := range []failure{dies, stalls, pauses} {
+		t.Run(string(how), func(t *testing.T) { resumes(t, how) })
+	}
+}
+
+func resumes(t *testing.T, how failure) {
 	s := enter(t)
 	const size = 60 << 20
 	const host2 = "--node-selector=kubernetes.io/hostname=host2"
 	s.inject(s.busybox(), host2) // so that the agent's own upload is not the one that is cut
 	noise := make([]byte, size)
 	rand.Read(noise)
-	archive := filepath.Join(t.TempDir(), "large.tar")
-	testenv.Must(t, imagetest.WriteArchive(archive, "example.com/large:1", s.sleeper(imagetest.File{Path: "noise", Data: noise})))
+	name, archive := "example.com/large:"+string(how), filepath.Join(t.TempDir(), "large.tar")
+	testenv.Must(t, imagetest.WriteArchive(archive, name, s.sleeper(imagetest.File{Path: "noise", Data: noise})))
 
-	result, run := s.inject(append(s.cutOnce(size*3/4), archive, host2)...)
-	run.Says("the stream broke, resuming")
+	result, run := s.inject(append(s.failOnce(how, size*3/4), archive, host2)...)
+	if how != pauses {
+		run.Says("the stream broke, resuming")
+	}
 	// Starting again would send 1.75 times the size.
 	if sent := result.Nodes[0].Bytes; sent < size || sent > size*5/4 {
 		t.Errorf("sent %d bytes for an image of about %d", sent, size)
 	}
-	s.runs("example.com/large:1", "Never", "host2")
+	s.runs(name, "Never", "host2")
 }

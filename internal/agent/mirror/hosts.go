@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"skerry.dev/skerry/internal/safefile"
 )
 
 // Hosts is containerd's folder of hosts.toml files, one subfolder for each registry.
@@ -57,7 +59,7 @@ func (h Hosts) Add(registry, url, secret string) error {
 	block := fmt.Sprintf("\n# skerry: begin (%s). `skerry uninstall` takes this block out again.\n"+
 		"[host.%[2]q]\n  capabilities = [\"pull\", \"resolve\"]\n[host.%[2]q.header]\n  %[3]s = [%[4]q]\n# skerry: end\n", mode, url, secretHeader, secret)
 	if text := base[:at] + block + base[at:]; text != string(current) {
-		return replace(file, text, 0o600)
+		return safefile.Write(file, 0o600, []byte(text))
 	}
 	return nil
 }
@@ -164,7 +166,7 @@ func (h Hosts) Remove(registry string) error {
 	}
 	rest := strings.Replace(string(data), m[0], "", 1)
 	if mode, err := strconv.ParseUint(modeBefore(m[1], rest), 8, 32); err == nil {
-		return replace(file, rest, fs.FileMode(mode))
+		return safefile.Write(file, fs.FileMode(mode), []byte(rest))
 	}
 	if err := os.Remove(file); err != nil {
 		return err
@@ -192,18 +194,4 @@ func (h Hosts) RemoveAll() error {
 		_ = os.Remove(string(h)) // fails if someone else has put files there since
 	}
 	return errors.Join(errs...)
-}
-
-// replace never shows containerd half a file, even after a power cut.
-func replace(file, text string, mode fs.FileMode) error {
-	f, err := os.CreateTemp(filepath.Dir(file), ".skerry-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.WriteString(text)
-	if err := errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), file)
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	contentapi "github.com/containerd/containerd/api/services/content/v1"
 	leasesapi "github.com/containerd/containerd/api/services/leases/v1"
@@ -21,6 +23,11 @@ import (
 )
 
 const chunk = 1 << 20
+
+// idleLimit is how long a writer that waits for bytes may keep its blob locked. Its sender may have moved on to a new stream.
+const idleLimit = 5 * time.Second
+
+var errIdle = errors.New("the writer let go of its lock")
 
 func ingestRef(d oci.Descriptor) string { return "skerry-" + d.Digest.String() }
 
@@ -40,9 +47,11 @@ func (s *Store) Put(ctx context.Context, d oci.Descriptor, offset int64, r io.Re
 		return err
 	}
 	// The writer of a transfer that was cut may hold its lock for a moment longer.
+	w := writer{blob: d, offset: offset, rest: r}
 	for backoff := new(kube.Backoff); ; {
-		w := writer{blob: d}
-		err = w.run(ctx, s.content, offset, r)
+		if err = w.run(ctx, s.content); errors.Is(err, errIdle) {
+			continue
+		}
 		if w.opened || status.Code(err) != codes.Unavailable || backoff.Wait(ctx, nil) != nil {
 			break
 		}
@@ -78,6 +87,8 @@ func (s *Store) Folder(ctx context.Context) (string, error) {
 
 type writer struct {
 	blob   oci.Descriptor
+	offset int64 // of rest
+	rest   io.Reader
 	stream contentapi.Content_WriteClient
 	opened bool
 }
@@ -93,9 +104,22 @@ func (w *writer) send(action contentapi.WriteAction, offset int64, data []byte) 
 	return answer.GetOffset(), err
 }
 
-func (w *writer) run(ctx context.Context, content contentapi.ContentClient, offset int64, r io.Reader) (err error) {
-	ctx, cancel := context.WithCancel(ctx)
+// watchedReader calls idle when no byte comes for idleLimit. A link that is only slow must not, since containerd hashes a blob anew when it is resumed.
+type watchedReader struct {
+	io.Reader
+	idle func()
+}
+
+func (r watchedReader) Read(p []byte) (int, error) {
+	defer time.AfterFunc(idleLimit, r.idle).Stop()
+	return r.Reader.Read(p)
+}
+
+// run can be called again after errIdle, and goes on from wherever the blob has come to by then.
+func (w *writer) run(caller context.Context, content contentapi.ContentClient) (err error) {
+	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
+	w.opened = false
 	if w.stream, err = content.Write(ctx); err != nil {
 		return err
 	}
@@ -104,17 +128,22 @@ func (w *writer) run(ctx context.Context, content contentapi.ContentClient, offs
 		return err
 	}
 	w.opened = true
-	if at < offset {
-		return fmt.Errorf("blob %s continues at byte %d, not %d", w.blob.Digest, at, offset)
+	if at < w.offset {
+		return fmt.Errorf("blob %s continues at byte %d, not %d", w.blob.Digest, at, w.offset)
 	}
+	watched := watchedReader{w.rest, cancel}
 	if at < w.blob.Size {
-		if _, err := io.CopyN(io.Discard, r, at-offset); err != nil {
+		if _, err := io.CopyN(io.Discard, watched, at-w.offset); err != nil {
 			return err
 		}
 	}
 	for buffer := make([]byte, min(chunk, w.blob.Size)); at < w.blob.Size; {
 		data := buffer[:min(chunk, w.blob.Size-at)]
-		if _, err := io.ReadFull(r, data); err != nil {
+		_, err := io.ReadFull(watched, data)
+		if ctx.Err() != nil && caller.Err() == nil && err == nil {
+			w.offset, w.rest, err = at, io.MultiReader(bytes.NewReader(data), w.rest), errIdle
+		}
+		if err != nil {
 			return err
 		}
 		if at, err = w.send(contentapi.WriteAction_WRITE, at, data); err != nil {
