@@ -104,19 +104,25 @@ func (s *applySet) recorded(annotation string) sets.Set[string] {
 // Settle keeps an application in the namespace that it was first applied to.
 // In any other, its objects would be created anew, and the running ones pruned.
 func (o Options) Settle(ctx context.Context, client *kube.Client) (Options, error) {
+	o, _, err := o.settle(ctx, client)
+	return o, err
+}
+
+// settle also returns the application's set, if it has one.
+func (o Options) settle(ctx context.Context, client *kube.Client) (Options, *applySet, error) {
 	if !o.Tracked {
-		return o, nil
+		return o, nil, nil
 	}
 	s, err := readSet(ctx, client, o)
 	if err != nil || s.parent == nil {
-		return o, err
+		return o, nil, err
 	}
 	home := cmp.Or(s.parent.Annotations[homeAnnotation], o.Namespace)
 	if o.EnforceNamespace && home != o.Namespace {
-		return o, fmt.Errorf("%s was applied with the namespace %s, not %s\ngive a second copy another name, or first run `skerry remove %[1]s`", o.Owner, home, o.Namespace)
+		return o, nil, fmt.Errorf("%s was applied with the namespace %s, not %s\ngive a second copy another name, or first run `skerry remove %[1]s`", o.Owner, home, o.Namespace)
 	}
 	o.Namespace = home
-	return o, nil
+	return o, s, nil
 }
 
 // superseded reports whether another run has begun since this one, and wants other objects.
@@ -156,6 +162,9 @@ func (s *applySet) save(ctx context.Context) (err error) {
 		kindsAnnotation: strings.Join(sets.List(s.kinds), ","), namespacesAnnotation: strings.Join(sets.List(s.namespaces.Delete("")), ","),
 	}
 	secrets := s.client.CoreV1().Secrets(kube.Namespace)
+	saved := func() bool {
+		return s.parent != nil && maps.Equal(s.parent.Annotations, merged(s.parent.Annotations, annotations))
+	}
 	switch {
 	case s.DryRun:
 	case s.parent == nil:
@@ -164,7 +173,7 @@ func (s *applySet) save(ctx context.Context) (err error) {
 		if _, err = s.client.EnsureNamespace(ctx); err == nil {
 			s.parent, err = kube.Ensure(ctx, secrets, parent)
 		}
-	case !maps.Equal(s.parent.Annotations, merged(s.parent.Annotations, annotations)):
+	case !saved():
 		change := kube.Change[struct{}]{Metadata: kube.Metadata{ResourceVersion: s.parent.ResourceVersion, Annotations: map[string]*string{}}}
 		for key, value := range annotations {
 			change.Metadata.Annotations[key] = &value
@@ -172,6 +181,11 @@ func (s *applySet) save(ctx context.Context) (err error) {
 		s.parent, err = kube.Merge(ctx, secrets, s.parent.Name, change)
 	}
 	if apierrors.IsConflict(err) {
+		if now, err := readSet(ctx, s.client, s.Options); err == nil {
+			if s.parent = now.parent; saved() { // by this very write, whose reply was lost
+				return nil
+			}
+		}
 		return fmt.Errorf("someone else is changing %s at the same time\nrun again when they are done", s.Owner)
 	}
 	if err != nil {

@@ -67,7 +67,7 @@ func isBuiltIn(group string) bool {
 
 // Prepare checks and orders the objects, which it takes over. It reports all their errors together.
 func Prepare(ctx context.Context, client *kube.Client, objects []manifest.Object, options Options) (*Plan, error) {
-	options, err := options.Settle(ctx, client)
+	options, set, err := options.settle(ctx, client)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,13 @@ func Prepare(ctx context.Context, client *kube.Client, objects []manifest.Object
 		t := newTask(object)
 		t.kind, p.tasks = kindOf(object), append(p.tasks, t)
 	}
-	return p, p.order()
+	if err := p.order(); err != nil || p.DryRun {
+		return p, err
+	}
+	if !p.Prune {
+		set = nil
+	}
+	return p, p.checkRights(ctx, set)
 }
 
 // Objects returns the input, each object with its namespace settled.

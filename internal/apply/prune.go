@@ -52,6 +52,12 @@ func Remove(ctx context.Context, client *kube.Client, options Options) (Result, 
 	if err != nil {
 		return Result{}, err
 	}
+	if !s.DryRun {
+		rights, err := s.deletingRights(ctx, members)
+		if err := cmp.Or(err, client.Require(ctx, "removing "+s.Owner, rights...)); err != nil {
+			return Result{}, err
+		}
+	}
 	s.kinds.Clear()
 	s.namespaces.Clear()
 	outcomes, err := s.drop(ctx, members)
@@ -84,6 +90,15 @@ func (s *applySet) prune(ctx context.Context, tasks []*task) ([]Outcome, error) 
 	if superseded, err := s.superseded(ctx); superseded || err != nil {
 		return nil, cmp.Or(err, fmt.Errorf("another run has changed %s since this one began, so nothing was pruned\nrun again if this input is the one you want", s.Owner))
 	}
+	outcomes, err := s.drop(ctx, s.dropped(members, tasks))
+	if err != nil {
+		return outcomes, err
+	}
+	return outcomes, s.save(ctx)
+}
+
+// dropped returns the members that tasks lack, and narrows the set to the others.
+func (s *applySet) dropped(members []member, tasks []*task) []member {
 	s.kinds.Clear()
 	s.namespaces.Clear()
 	wanted, usedKinds := sets.New[manifest.ID](), sets.New[schema.GroupKind]()
@@ -92,7 +107,7 @@ func (s *applySet) prune(ctx context.Context, tasks []*task) ([]Outcome, error) 
 		usedKinds.Insert(t.groupKind())
 		s.include(t.id())
 	}
-	members = slices.DeleteFunc(members, func(m member) bool {
+	return slices.DeleteFunc(members, func(m member) bool {
 		id := manifest.IDOf(m.Unstructured)
 		// A hook of the install, such as a generated Secret, is in no upgrade's input.
 		stays := wanted.Has(id) || text(m.Unstructured, "metadata", "annotations", hookAnnotation) != "" ||
@@ -102,11 +117,6 @@ func (s *applySet) prune(ctx context.Context, tasks []*task) ([]Outcome, error) 
 		}
 		return stays
 	})
-	outcomes, err := s.drop(ctx, members)
-	if err != nil {
-		return outcomes, err
-	}
-	return outcomes, s.save(ctx)
 }
 
 func (s *applySet) include(id manifest.ID) {

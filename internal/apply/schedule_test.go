@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -23,7 +22,7 @@ import (
 func TestPropertyAnyOrderSucceedsInOneRun(t *testing.T) {
 	t.Parallel()
 	shuffles := uint64(1)
-	if os.Getenv("SKERRY_SOAK") != "" {
+	if testenv.Soaking() {
 		shuffles = 20
 	}
 	for seed := range shuffles {

@@ -2,6 +2,7 @@ package bundle_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"skerry.dev/skerry/internal/bundle"
 	"skerry.dev/skerry/internal/imagetest"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/sign"
 	"skerry.dev/skerry/internal/testenv"
 )
 
@@ -43,6 +45,26 @@ func TestFormatOneOpensWhole(t *testing.T) {
 	rendered, err := release.Render(t.Context())
 	testenv.Must(t, err)
 	testenv.Equal(t, rendered[0].GetName(), "web-packed")
+}
+
+// The same holds for testdata/format2.skerry: a signed delta on the first, with every field that Kubernetes and placement added.
+func TestFormatTwoOpensWhole(t *testing.T) {
+	data, err := os.ReadFile("testdata/format2.skerry")
+	testenv.Must(t, err)
+	b, err := check(t, data)
+	testenv.Must(t, err)
+	stored, err := b.Store.ReadFile("skerry.json")
+	testenv.Must(t, err)
+	var compact bytes.Buffer
+	testenv.Must(t, json.Compact(&compact, stored))
+	testenv.OpensWhole(t, b.Root, compact.String())
+
+	base, err := check(t, fixture(t))
+	testenv.Must(t, err)
+	testenv.Equal(t, b.Delta.Base, base.Digest)
+	keys, err := sign.ParseKeys("the fixture's key", []byte("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGzSA8/6BE4m+adDzeB7B0wMKv8fB9g8uDwBLGMS1xz+ fixture\n"))
+	testenv.Must(t, err)
+	testenv.Must(t, keys.Accept(b.Path, b.Signer))
 }
 
 func TestEveryTruncationIsNoticed(t *testing.T) {

@@ -26,6 +26,11 @@ const Format = 1
 // Name is that of the ConfigMap.
 const Name = "skerry-images"
 
+// Right is some verbs on the catalog.
+func Right(verbs string) kube.Right {
+	return kube.Right{Verbs: verbs, Resource: "configmaps", Namespace: kube.Namespace, Name: Name}
+}
+
 // The claims that are no application's. No bundle can have these names.
 const (
 	Injected = "(injected)"

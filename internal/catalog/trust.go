@@ -14,6 +14,11 @@ import (
 
 const trustName, trustKey = "skerry-trust", "keys"
 
+// TrustRight is some verbs on the trusted keys.
+func TrustRight(verbs string) kube.Right {
+	return kube.Right{Verbs: verbs, Resource: "configmaps", Namespace: kube.Namespace, Name: trustName}
+}
+
 // Trusted returns the keys that the cluster accepts bundles from. With none, it accepts any.
 func Trusted(ctx context.Context, client *kube.Client) (sign.Keys, error) {
 	stored, err := get(ctx, client, trustName)

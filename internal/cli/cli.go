@@ -54,7 +54,9 @@ func Run(ctx context.Context, args []string, streams Streams) int {
 	a := &app{Streams: streams, kubeFlags: genericclioptions.NewConfigFlags(true)}
 	a.display = progress.New(a.Out, a.Err)
 	root := a.rootCommand(args[0])
-	root.SetArgs(args[1:])
+	if root.SetArgs(args[1:]); strings.HasPrefix(filepath.Base(args[0]), "kubectl_complete-") { // which kubectl runs for a plugin's completions
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, args[1:]...))
+	}
 	cmd, err := root.ExecuteContextC(ctx)
 	a.display.Close()
 	if err == nil {
@@ -98,12 +100,19 @@ func (a *app) rootCommand(program string) *cobra.Command {
 	flags.DurationVar(&a.timeout, "timeout", 0, "give up after this long, such as 90s or 1h; 0 never does")
 	flags.VarP(&a.output, "output", "o", "print the result as json or yaml")
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), "FlagUsages", "FlagUsagesWrapped 80"))
-	root.AddCommand(
-		a.packCommand(), a.inspectCommand(), a.deployCommand(), a.injectCommand(), a.applyCommand(), a.diffCommand(),
-		a.historyCommand(), a.rollbackCommand(), a.removeCommand(), a.statusCommand(), a.uninstallCommand(),
-		a.upCommand(), a.resetCommand(), a.backupCommand(), a.restoreCommand(), a.hostCommand(),
-		a.pushCommand(), a.trustCommand(), a.guardCommand(), a.drainCommand(), a.uncordonCommand(), a.versionCommand(), a.agentCommand(),
-	)
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	group("Bundles:", a.packCommand(), a.inspectCommand(), a.pushCommand())
+	group("Clusters, over ssh:", a.upCommand(), a.backupCommand(), a.restoreCommand(), a.resetCommand())
+	group("Applications and images:", a.deployCommand(), a.injectCommand(), a.applyCommand(), a.diffCommand(),
+		a.historyCommand(), a.rollbackCommand(), a.removeCommand(), a.statusCommand(), a.trustCommand(), a.uninstallCommand())
+	group("Nodes:", a.guardCommand(), a.drainCommand(), a.uncordonCommand())
+	root.AddCommand(a.rbacCommand(), a.versionCommand(), a.hostCommand(), a.agentCommand())
 	return root
 }
 

@@ -75,7 +75,7 @@ func (a *app) deployCommand() *cobra.Command {
 	var flags deployFlags
 	cmd := &cobra.Command{
 		Use:     "deploy BUNDLE",
-		Short:   "Deliver a bundle's images, apply its manifests, and wait until they run",
+		Short:   "Deliver a bundle's images and manifests, and wait until they run",
 		Example: "  skerry deploy site.skerry\n  skerry deploy site.skerry --values site.yaml",
 		Args:    arguments(1, 1),
 	}

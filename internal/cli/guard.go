@@ -133,7 +133,7 @@ type guardStatus struct {
 func (a *app) guardStatusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
-		Short: "Show each node's pressure, its next victim, and what weakens the guard",
+		Short: "Show each node's pressure, next victim and weaknesses",
 		Args:  arguments(0, 0),
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			client, err := a.connect(ctx)

@@ -30,6 +30,11 @@ func (a *app) uninstallCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if !options.DryRun {
+			if err := protect.MayUninstall(ctx, client); err != nil {
+				return err
+			}
+		}
 		result, err := inject.Uninstall(ctx, client, force, options, func() error {
 			_, err := protect.Uninstall(ctx, client, options.DryRun, options.Events)
 			return err

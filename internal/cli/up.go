@@ -96,7 +96,7 @@ func (a *app) upCommand() *cobra.Command {
 	var flags upFlags
 	cmd := &cobra.Command{
 		Use:   "up BUNDLE",
-		Short: "Make bare hosts a cluster, or bring one up to date, and deploy the bundle",
+		Short: "Make bare hosts a cluster, or update one, and deploy the bundle",
 		Long: "Make bare hosts a cluster, or bring one up to date, and deploy the bundle.\n\n" +
 			"It also joins and removes hosts, upgrades Kubernetes, and renews certificates.\nIt is safe to run again at any time.",
 		Example: "  skerry up site.skerry -c cluster.yaml --dry-run\n  skerry up site.skerry -c cluster.yaml",

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -28,6 +30,9 @@ type Skerry struct {
 	Program    string // empty to run in this process
 	Dir        string
 	Env        []string
+	Limit      time.Duration // if the usual one is too short
+	// As, if set, returns the flags that choose the user for a command line.
+	As func(args []string) []string
 }
 
 // output is a stream that can be read while it is written.
@@ -60,14 +65,18 @@ type Command struct {
 	process        *os.Process
 	ended          chan struct{}
 	code           int
+	busy           time.Duration
 }
 
 // Start starts a command. It is interrupted when the test ends.
 func (s Skerry) Start(t testing.TB, args ...string) *Command {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 4*kubetest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), max(s.Limit, 4*kubetest.Patience))
 	c := &Command{t: t, args: args, interrupt: cancel, ended: make(chan struct{})}
 	c.stdout.changes, c.stderr.changes = &c.changes, &c.changes
+	if s.As != nil {
+		args = append(s.As(args), args...)
+	}
 	if s.Kubeconfig != "" {
 		args = append([]string{"--kubeconfig=" + s.Kubeconfig}, args...)
 	}
@@ -82,6 +91,7 @@ func (s Skerry) Start(t testing.TB, args ...string) *Command {
 		testenv.Must(t, cmd.Start())
 		c.process, run = cmd.Process, func() int {
 			_ = cmd.Wait()
+			c.busy = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 			return cmd.ProcessState.ExitCode()
 		}
 	}
@@ -164,6 +174,16 @@ func (c *Command) Kill() {
 	c.Wait()
 }
 
+// KillAt is Kill once a channel closes, unless the program ends first.
+func (c *Command) KillAt(moment <-chan struct{}) {
+	select {
+	case <-moment:
+		_ = c.process.Kill() // it may just have ended
+		c.Wait()
+	case <-c.ended:
+	}
+}
+
 // Stdout returns standard output so far.
 func (c *Command) Stdout() string { return c.stdout.String() }
 
@@ -193,13 +213,19 @@ func (c *Command) Until(done func(stdout string) bool) (satisfied bool) {
 func Build(t testing.TB) string {
 	t.Helper()
 	testenv.Slow(t)
+	program, err := buildOnce()
+	testenv.Must(t, err)
+	return program
+}
+
+var buildOnce = sync.OnceValues(func() (string, error) {
 	_, file, _, _ := runtime.Caller(0)
 	root := filepath.Join(file, "..", "..", "..")
 	program := filepath.Join(testenv.CacheDir(), "builds", digest.FromString(root).Encoded()[:8], "skerry")
-	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", program, "./cmd/skerry")
+	build := exec.CommandContext(context.Background(), "go", "build", "-ldflags=-s -w", "-o", program, "./cmd/skerry")
 	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
+		return "", fmt.Errorf("%w\n%s", err, out)
 	}
-	return program
-}
+	return program, nil
+})

@@ -133,6 +133,9 @@ func (j *job) render(ctx context.Context, b *bundle.Bundle, plain []manifest.Obj
 	return objects, j.checkImages(b, objects)
 }
 
+// ChartRight is to see whether a chart's namespace exists.
+var ChartRight = kube.Right{Verbs: "get", Resource: "namespaces"}
+
 // site describes the cluster to a chart. The kinds that the bundle's manifests define count as served.
 func (j *job) site(ctx context.Context, plain []manifest.Object) (*manifest.Site, error) {
 	kinds, err := j.client.Discover(ctx)

@@ -52,11 +52,6 @@ type Result struct {
 	apply.Result
 }
 
-var recordRights = []kube.Right{
-	{Verbs: "get create", Resource: "namespaces"},
-	{Verbs: "get list create update patch delete deletecollection", Resource: "secrets", Namespace: kube.Namespace},
-}
-
 // Programs returns the agents in a bundle.
 func Programs(b *bundle.Bundle) []loader.Program {
 	var programs []loader.Program
@@ -89,7 +84,7 @@ func isUnnamed(name string) bool { return strings.HasPrefix(name, bundle.Unnamed
 
 func newJob(ctx context.Context, client *kube.Client, name string, options Options) (*job, error) {
 	if !options.Apply.DryRun {
-		if err := client.Require(ctx, "keeping the record of a deploy", recordRights...); err != nil {
+		if err := client.Require(ctx, "keeping the record of a deploy", RecordRights...); err != nil {
 			return nil, err
 		}
 	}

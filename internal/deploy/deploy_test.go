@@ -37,7 +37,10 @@ type scene struct {
 
 func newScene(t *testing.T) *scene {
 	t.Parallel()
-	c := shared.Get(t)
+	return sceneOn(t, shared.Get(t))
+}
+
+func sceneOn(t *testing.T, c *kubetest.Cluster) *scene {
 	s := &scene{Cluster: c, t: t, name: kubetest.Unique("app"), skerry: clitest.Skerry{Kubeconfig: c.Kubeconfig}}
 	s.Node(t, s.name)
 	return s

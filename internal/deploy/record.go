@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"skerry.dev/skerry/internal/apply"
+	"skerry.dev/skerry/internal/catalog"
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/manifest"
 	"skerry.dev/skerry/internal/oci"
@@ -35,6 +36,17 @@ const (
 	recordComponent  = "record"
 	objectsComponent = "record-objects"
 	revisionLabel    = "skerry.dev/revision"
+)
+
+// What it takes to read the records, to keep them, and to remove an application beside its own objects.
+var (
+	HistoryRight = kube.Right{Verbs: "list", Resource: "secrets", Namespace: kube.Namespace}
+	RecordRights = []kube.Right{kube.NamespaceRight("get"), {Verbs: "get list create update patch", Resource: "secrets", Namespace: kube.Namespace}, forgetRight}
+	RemoveRights = []kube.Right{
+		{Verbs: "get list patch", Resource: "secrets", Namespace: kube.Namespace}, forgetRight, catalog.Right("get update"),
+		{Verbs: "list watch", Resource: "namespaces"}, apply.ClaimsRight,
+	}
+	forgetRight = kube.Right{Verbs: "delete deletecollection", Resource: "secrets", Namespace: kube.Namespace}
 )
 
 // Status is how a revision ended.

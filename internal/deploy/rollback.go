@@ -79,6 +79,11 @@ func Remove(ctx context.Context, client *kube.Client, name string, options apply
 		return apply.Result{}, errors.New("a bundle without a name only ever adds, so its objects are not known to be its alone\n" +
 			"pack it with --name, deploy that, and remove it by that name")
 	}
+	if len(history) > 0 && !options.DryRun {
+		if err := client.Require(ctx, "removing the records", forgetRight); err != nil {
+			return apply.Result{}, err
+		}
+	}
 	options.Owner = name
 	result, err := apply.Remove(ctx, client, options)
 	if errors.Is(err, apply.ErrNoSet) {

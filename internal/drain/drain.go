@@ -98,7 +98,7 @@ var errNodeGone = errors.New("the node was deleted")
 func Run(ctx context.Context, client *kube.Client, options Options) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if err := client.Require(ctx, "drain", options.rights()...); err != nil {
+	if err := client.Require(ctx, "drain", options.firstRights()...); err != nil {
 		return Result{}, err
 	}
 	rules, err := options.allRules(ctx, client)
@@ -120,21 +120,12 @@ func Run(ctx context.Context, client *kube.Client, options Options) (Result, err
 	if err != nil || options.DryRun {
 		return Result{Plan: plan}, err
 	}
-	if err := announce(plan, options.Events); err != nil {
+	if err := cmp.Or(announce(plan, options.Events), client.Require(ctx, "drain", r.rightsFor(plan)...)); err != nil {
 		return Result{Plan: plan}, err
 	}
 	r.lock = lock{Run: rand.Text(), Who: client.Who(ctx), Machine: thisMachine(), PID: os.Getpid()}
 	nodes, err := r.run(ctx, plan)
 	return Result{Plan: plan, Nodes: nodes}, err
-}
-
-func (o *Options) rights() []kube.Right {
-	rights := []kube.Right{{Verbs: "list watch", Resource: "nodes"}, {Verbs: "list watch", Resource: "pods"}}
-	if o.DryRun {
-		return rights
-	}
-	// Evicting is left out: a user may have that right in some namespaces only, and they may be enough.
-	return append(rights, kube.Right{Verbs: "get patch", Resource: "nodes"})
 }
 
 // allRules returns the rules in the order in which they apply. A file's rule replaces the cluster's of the same name.

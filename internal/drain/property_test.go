@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"testing"
 
@@ -22,7 +21,7 @@ import (
 // seeds runs a property for the first few seeds, or for many under `make soak`.
 func seeds(t *testing.T, few int, property func(*scene, *rand.Rand)) {
 	t.Parallel()
-	if os.Getenv("SKERRY_SOAK") != "" {
+	if testenv.Soaking() {
 		few *= 10
 	}
 	for seed := range uint64(few) {

@@ -3,6 +3,7 @@ package guard_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"regexp"
@@ -119,8 +120,7 @@ func TestABudgetIsOverriddenOnlyInAConfiguredEmergency(t *testing.T) {
 	s := newScene(t, func(s *ladder.Settings) { s.EmergencyAfter = time.Minute })
 	s.pod("held", 50*gib)
 	next := s.pod("next", 35*gib)
-	s.Create(t, s.namespace, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: b}, spec: {minAvailable: 1, selector: {matchLabels: {app: held}}},
-  status: {observedGeneration: 1, currentHealthy: 1, desiredHealthy: 1, expectedPods: 1, disruptionsAllowed: 0}}`)
+	s.holdByBudget("held")
 	s.Thrash()
 	s.start()
 	s.run(10 * time.Second)
@@ -134,11 +134,25 @@ func TestABudgetIsOverriddenOnlyInAConfiguredEmergency(t *testing.T) {
 }
 
 func TestWithoutAnAPIServerSensingGoesOnAndTheOptInKillActs(t *testing.T) {
+	t.Run("it fails", func(t *testing.T) {
+		withoutAnAPIServer(t, func(w http.ResponseWriter, _ *http.Request) {
+			kubetest.Refuse(w, http.StatusInternalServerError, metav1.StatusReasonInternalError, "etcdserver: no leader")
+		})
+	})
+	t.Run("it hangs", func(t *testing.T) {
+		withoutAnAPIServer(t, func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			<-r.Context().Done()
+		})
+	})
+}
+
+func withoutAnAPIServer(t *testing.T, answer http.HandlerFunc) {
 	s := newScene(t, func(s *ladder.Settings) { s.KillAfter = 10 * time.Second })
 	var down atomic.Bool
 	s.through(func(w http.ResponseWriter, r *http.Request, servers []http.Handler) {
 		if down.Load() && strings.HasSuffix(r.URL.Path, "/eviction") || down.Load() && r.Method == http.MethodPatch {
-			kubetest.Refuse(w, http.StatusInternalServerError, metav1.StatusReasonInternalError, "etcdserver: no leader")
+			answer(w, r)
 			return
 		}
 		servers[0].ServeHTTP(w, r)

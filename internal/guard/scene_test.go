@@ -181,19 +181,28 @@ func (s *scene) isTainted(want bool) {
 	testenv.Equal(s.t, kube.HasTaint(s.node(), guard.Taint), want)
 }
 
-// hasEvicted checks which pods are terminating. There is no kubelet to end them.
+func (s *scene) holdByBudget(app string) {
+	s.Create(s.t, s.namespace, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: b}, spec: {minAvailable: 1, selector: {matchLabels: {app: `+app+`}}},
+  status: {observedGeneration: 1, currentHealthy: 1, desiredHealthy: 1, expectedPods: 1, disruptionsAllowed: 0}}`)
+}
+
 func (s *scene) hasEvicted(want ...string) {
+	s.t.Helper()
+	testenv.Equal(s.t, s.evicted(), want)
+}
+
+// evicted returns the pods that are terminating. There is no kubelet to end them.
+func (s *scene) evicted() (evicted []string) {
 	s.t.Helper()
 	pods, err := s.CoreV1().Pods(s.namespace).List(s.t.Context(), metav1.ListOptions{})
 	testenv.Must(s.t, err)
-	var evicted []string
 	for _, pod := range pods.Items {
 		if pod.DeletionTimestamp != nil {
 			evicted = append(evicted, pod.Name)
 			testenv.Equal(s.t, *pod.DeletionGracePeriodSeconds, int64(s.settings.Grace.Seconds()))
 		}
 	}
-	testenv.Equal(s.t, evicted, want)
+	return evicted
 }
 
 func (s *scene) relieve(pod *corev1.Pod) {

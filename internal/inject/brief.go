@@ -27,12 +27,6 @@ import (
 // authorityName is the Secret whose key certifies the agents to each other. Deleting it has every node get new credentials.
 const authorityName = "skerry-peers"
 
-// lastingRights are needed beyond rights for peers, late nodes and clean-up. A user without them still delivers, as far as that goes.
-var lastingRights = []kube.Right{
-	{Verbs: "get create", Resource: "secrets", Namespace: kube.Namespace},
-	{Verbs: "update", Resource: "configmaps", Namespace: kube.Namespace},
-}
-
 func (s *session) ensureAuthority(ctx context.Context) error {
 	fresh, err := pki.NewAuthority("skerry agents", s.now())
 	if err != nil {

@@ -26,24 +26,6 @@ const (
 	envServers          = "SKERRY_API_SERVERS"
 )
 
-// controllerRights are all that any part of Skerry has in the cluster to start pods. The agents have none.
-var controllerRights = []kube.Right{
-	{Verbs: "list watch patch", Resource: "nodes"},
-	{Verbs: "list watch", Resource: "pods"},
-	{Verbs: "create delete", Resource: "pods", Namespace: kube.Namespace},
-	{Verbs: "get create", Resource: "pods/attach", Namespace: kube.Namespace},
-	{Verbs: "get create", Resource: "pods/exec", Namespace: kube.Namespace},
-	{Verbs: "get list watch create", Resource: "configmaps", Namespace: kube.Namespace},
-	{Verbs: "get", Resource: "secrets", Namespace: kube.Namespace, Name: authorityName},
-	{Verbs: "create", Resource: "secrets", Namespace: kube.Namespace},
-	{Verbs: "get list watch", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace},
-}
-
-// installControllerRights are the operator's, who must also hold all that the controller is given.
-var installControllerRights = slices.Concat(controllerRights, kube.AccountRights, []kube.Right{
-	{Verbs: "get list create patch", Group: "apps", Resource: "deployments", Namespace: kube.Namespace},
-})
-
 // controllerDeployment needs no pod network. It leaves a dead node soon, and respects a cordon, so that a drain can move it.
 func controllerDeployment(build agent.Build, servers []string) *appsv1.Deployment {
 	meta, image := kube.OwnMeta(Controller, controllerComponent), build.Image().Name

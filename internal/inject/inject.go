@@ -102,24 +102,12 @@ func (r Result) planned() Result {
 	return r
 }
 
-var rights = []kube.Right{
-	{Verbs: "list watch patch", Resource: "nodes"},
-	{Verbs: "get create patch", Resource: "namespaces"},
-	{Verbs: "list watch", Resource: "pods"},
-	{Verbs: "create delete", Resource: "pods", Namespace: kube.Namespace},
-	{Verbs: "create", Resource: "pods/attach", Namespace: kube.Namespace},
-	{Verbs: "create", Resource: "pods/exec", Namespace: kube.Namespace},
-	{Verbs: "get create", Resource: "configmaps", Namespace: kube.Namespace},
-	{Verbs: "get create", Resource: "serviceaccounts", Namespace: kube.Namespace},
-	{Verbs: "get create patch", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace},
-}
-
 // Run imports and pins the images on every selected Linux node, and leaves an agent there.
 // An image without a store is taken from the nodes that have it.
 func Run(ctx context.Context, client *kube.Client, images []oci.Image, options Options) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if err := client.Require(ctx, "delivering images", rights...); err != nil {
+	if err := client.Require(ctx, "delivering images", neededRights...); err != nil {
 		return Result{}, err
 	}
 	s, err := observe(ctx, client, options)

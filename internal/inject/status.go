@@ -35,12 +35,7 @@ type NodeStatus struct {
 func Status(ctx context.Context, client *kube.Client, events event.Sink) (Overview, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	err := client.Require(ctx, "status",
-		kube.Right{Verbs: "list watch", Resource: "nodes"},
-		kube.Right{Verbs: "list watch", Resource: "pods", Namespace: kube.Namespace},
-		kube.Right{Verbs: "create", Resource: "pods/exec", Namespace: kube.Namespace},
-		kube.Right{Verbs: "get", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace})
-	if err != nil {
+	if err := client.Require(ctx, "status", askingRights...); err != nil {
 		return Overview{}, err
 	}
 	s, err := observe(ctx, client, Options{StartTimeout: askTimeout, Events: events})

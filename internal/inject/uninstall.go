@@ -22,11 +22,13 @@ import (
 func Uninstall(ctx context.Context, client *kube.Client, force bool, options Options, first func() error) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	err := client.Require(ctx, "uninstall", append([]kube.Right{{Verbs: "list watch delete", Resource: "namespaces"}}, rights...)...)
-	if err != nil {
+	if err := client.Require(ctx, "uninstall", cleaningRights...); err != nil {
 		return Result{}, err
 	}
 	s, err := observe(ctx, client, options)
+	if err == nil && !s.DryRun && len(s.controllers()) > 0 {
+		err = client.Require(ctx, "removing the controller", removeControllerRights...)
+	}
 	if err != nil {
 		return Result{}, err
 	}

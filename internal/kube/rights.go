@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kruntime "k8s.io/apimachinery/pkg/runtime"
 )
 
 // Right is permission for some verbs on a resource, such as "pods/exec".
@@ -22,98 +21,108 @@ type Right struct {
 	Name            string // empty for every object
 }
 
+// NamespaceRight is for Skerry's own namespace.
+func NamespaceRight(verbs string) Right {
+	return Right{Verbs: verbs, Resource: "namespaces", Name: Namespace}
+}
+
+// What names the resource as kubectl does.
+func (r Right) What() string { return strings.TrimSuffix(r.Resource+"."+r.Group, ".") }
+
+// Combine returns the same rights with one entry for each resource and place, and without what a wider one gives.
+func Combine(rights ...Right) (combined []Right) {
+	verbs := map[Right][]string{}
+	for _, right := range rights {
+		where := right
+		if where.Verbs = ""; verbs[where] == nil {
+			combined = append(combined, where)
+		}
+		for verb := range strings.FieldsSeq(right.Verbs) {
+			if !slices.Contains(verbs[where], verb) {
+				verbs[where] = append(verbs[where], verb)
+			}
+		}
+	}
+	for i, where := range combined {
+		combined[i].Verbs = strings.Join(slices.DeleteFunc(slices.Clone(verbs[where]), func(verb string) bool {
+			return slices.ContainsFunc(where.widening(), func(wider Right) bool { return wider != where && slices.Contains(verbs[wider], verb) })
+		}), " ")
+	}
+	return slices.DeleteFunc(combined, func(r Right) bool { return r.Verbs == "" })
+}
+
+// widening returns the rights that include this one, the widest first, and last itself.
+func (r Right) widening() []Right {
+	everywhere, everyName := r, r
+	everywhere.Namespace, everywhere.Name, everyName.Name = "", "", ""
+	return slices.Compact([]Right{everywhere, everyName, r})
+}
+
 // Require returns one error that names every right that the user lacks.
 func (c *Client) Require(ctx context.Context, job string, rights ...Right) error {
-	var group errgroup.Group
-	denied := make([][]string, len(rights))
-	for i, right := range rights {
-		denied[i] = strings.Fields(right.Verbs)
-		resource, subresource, _ := strings.Cut(right.Resource, "/")
-		for j, verb := range denied[i] {
-			group.Go(func() error {
-				review, err := Retry(ctx, func() (*authorizationv1.SelfSubjectAccessReview, error) {
-					return c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-						Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-							Verb: verb, Group: right.Group, Resource: resource, Subresource: subresource, Namespace: right.Namespace, Name: right.Name,
-						}},
-					}, metav1.CreateOptions{})
-				})
-				if err == nil && review.Status.Allowed {
-					denied[i][j] = ""
-				}
-				return err
-			})
-		}
+	lacking, err := c.Lacking(ctx, rights...)
+	if err != nil || len(lacking) == 0 {
+		return err
 	}
-	if err := group.Wait(); err != nil {
-		return fmt.Errorf("check your rights: %w", err)
+	for i := range lacking {
+		lacking[i].Name = "" // a thousand objects make one line
 	}
 	var missing strings.Builder
-	for i, right := range rights {
-		if verbs := slices.DeleteFunc(denied[i], func(v string) bool { return v == "" }); len(verbs) > 0 {
-			fmt.Fprintf(&missing, "  %s %s", strings.Join(verbs, ", "), strings.TrimSuffix(right.Resource+"."+right.Group, "."))
-			if right.Namespace != "" {
-				missing.WriteString(" in " + right.Namespace)
-			}
-			missing.WriteString("\n")
-		}
+	for _, right := range Combine(lacking...) {
+		fmt.Fprintf(&missing, "  %s %s\n", strings.ReplaceAll(right.Verbs, " ", ", "), strings.TrimSuffix(right.What()+" in "+right.Namespace, " in "))
 	}
-	if missing.Len() > 0 {
-		return fmt.Errorf("%s needs rights that you lack:\n%sask the cluster's administrator for them, or choose another --context", job, &missing)
-	}
-	return nil
+	return fmt.Errorf("%s needs rights that you lack:\n%sask the cluster's administrator for them (`skerry rbac` prints the roles), or choose another --context", job, &missing)
 }
 
-// Rule is the right as RBAC spells it.
-func (r Right) Rule() rbacv1.PolicyRule {
-	rule := rbacv1.PolicyRule{Verbs: strings.Fields(r.Verbs), APIGroups: []string{r.Group}, Resources: []string{r.Resource}}
-	if r.Name != "" {
-		rule.ResourceNames = []string{r.Name}
-	}
-	return rule
-}
-
-// AccountRights are what it takes to make the objects of Account, beside holding the rights that they give.
-var AccountRights = []Right{
-	{Verbs: "get list create patch", Resource: "serviceaccounts", Namespace: Namespace},
-	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "roles", Namespace: Namespace},
-	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "rolebindings", Namespace: Namespace},
-	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "clusterroles"},
-	{Verbs: "get list create patch", Group: rbacv1.GroupName, Resource: "clusterrolebindings"},
-}
-
-// Account returns a ServiceAccount in Skerry's namespace, and the roles that give it the rights.
-// A right with a namespace holds in Skerry's own.
-func Account(name, component string, rights ...Right) []kruntime.Object {
-	kind := func(kind string) metav1.TypeMeta {
-		return metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: kind}
-	}
-	inside, everywhere := OwnMeta(name, component), OwnClusterMeta(name, component)
-	role, clusterRole := &rbacv1.Role{TypeMeta: kind("Role"), ObjectMeta: inside}, &rbacv1.ClusterRole{TypeMeta: kind("ClusterRole"), ObjectMeta: everywhere}
+// Lacking returns the rights that the user lacks, one for each verb.
+// It asks about the widest form of each first, so that many objects cost most users a few requests.
+func (c *Client) Lacking(ctx context.Context, rights ...Right) ([]Right, error) {
+	var single []Right
+	asks := map[Right]func() (bool, error){}
 	for _, right := range rights {
-		if right.Namespace == "" {
-			clusterRole.Rules = append(clusterRole.Rules, right.Rule())
-		} else {
-			role.Rules = append(role.Rules, right.Rule())
+		for verb := range strings.FieldsSeq(right.Verbs) {
+			right.Verbs = verb
+			single = append(single, right)
+			for _, form := range right.widening() {
+				if asks[form] == nil {
+					asks[form] = sync.OnceValues(func() (bool, error) { return c.may(ctx, form) })
+				}
+			}
 		}
 	}
-	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: Namespace, Name: name}}
-	to := func(kind string) rbacv1.RoleRef {
-		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i, right := range single {
+		group.Go(func() error {
+			for _, form := range right.widening() {
+				if allowed, err := asks[form](); allowed || err != nil {
+					single[i] = Right{}
+					return err
+				}
+			}
+			return nil
+		})
 	}
-	objects := []kruntime.Object{&corev1.ServiceAccount{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: inside}}
-	if role.Rules != nil {
-		objects = append(objects, role, &rbacv1.RoleBinding{TypeMeta: kind("RoleBinding"), ObjectMeta: inside, Subjects: subjects, RoleRef: to("Role")})
+	if err := group.Wait(); err != nil {
+		return nil, fmt.Errorf("check your rights: %w", err)
 	}
-	if clusterRole.Rules != nil {
-		objects = append(objects, clusterRole,
-			&rbacv1.ClusterRoleBinding{TypeMeta: kind("ClusterRoleBinding"), ObjectMeta: everywhere, Subjects: subjects, RoleRef: to("ClusterRole")})
-	}
-	return objects
+	return slices.DeleteFunc(single, func(r Right) bool { return r == Right{} }), nil
 }
 
-// RemoveAccount deletes what Account describes. The rights go first.
-func (c *Client) RemoveAccount(ctx context.Context, name string) error {
-	rbac := c.RbacV1()
-	return DeleteEach(ctx, name, rbac.ClusterRoleBindings(), rbac.ClusterRoles(), rbac.RoleBindings(Namespace), rbac.Roles(Namespace), c.CoreV1().ServiceAccounts(Namespace))
+func (c *Client) may(ctx context.Context, right Right) (bool, error) {
+	resource, subresource, _ := strings.Cut(right.Resource, "/")
+	about := &authorizationv1.ResourceAttributes{
+		Verb: right.Verbs, Group: right.Group, Resource: resource, Subresource: subresource, Namespace: right.Namespace, Name: right.Name,
+	}
+	if right.What() == "namespaces" {
+		about.Namespace = right.Name // as in a real request, so a role inside it counts
+	}
+	review, err := Retry(ctx, func() (*authorizationv1.SelfSubjectAccessReview, error) {
+		return c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
+			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: about}}, metav1.CreateOptions{})
+	})
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		return true, nil // who may not even ask finds out by trying
+	}
+	return err == nil && review.Status.Allowed, err
 }

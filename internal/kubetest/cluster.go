@@ -33,6 +33,7 @@ type Options struct {
 	Servers     int      // API servers on one etcd; 1 if unset
 	Flags       []string // for the API servers
 	Controllers bool     // also the controller manager, the scheduler and the simulated kubelet
+	Kwok        bool     // in place of that kubelet
 }
 
 // Cluster is a running control plane. Its client is an administrator's, on the first server.
@@ -89,7 +90,7 @@ func start(options Options) (*Cluster, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	c.stops = append(c.stops, func() { os.RemoveAll(dir) })
 	if err = c.startServers(ctx, options); err == nil && options.Controllers {
-		err = c.startControllers(ctx)
+		err = c.startControllers(ctx, options)
 	}
 	if c.stops = append(c.stops, cancel); err != nil {
 		c.stop()
@@ -192,12 +193,24 @@ func (c *Cluster) awaitReady(ctx context.Context, config *rest.Config) (err erro
 }
 
 // startControllers leaves out the node lifecycle controller, which would find that no real kubelet reports.
-func (c *Cluster) startControllers(ctx context.Context) error {
+func (c *Cluster) startControllers(ctx context.Context, options Options) error {
 	shared := []string{"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=1000"}
 	return errors.Join(
 		c.spawn(ctx, "kube-controller-manager", append(shared, "--controllers=*,-node-lifecycle-controller,-persistentvolume-attach-detach-controller")...),
 		c.spawn(ctx, "kube-scheduler", shared...),
-		runKubelet(ctx, c.Client))
+		c.startKubelets(ctx, options))
+}
+
+func (c *Cluster) startKubelets(ctx context.Context, options Options) error {
+	if !options.Kwok {
+		return runKubelet(ctx, c.Client)
+	}
+	args := []string{"--kubeconfig=" + c.Kubeconfig, "--manage-all-nodes", "--cidr=127.100.0.0/16", "--node-lease-duration-seconds=0"}
+	stages, err := filepath.Glob(filepath.Join(testenv.CacheDir(), "kwok", "*.yaml"))
+	for _, stage := range stages {
+		args = append(args, "--config="+stage)
+	}
+	return errors.Join(err, c.spawn(ctx, "kwok", args...))
 }
 
 // WriteKubeconfig saves a connection as a kubeconfig.

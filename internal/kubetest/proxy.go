@@ -79,11 +79,16 @@ func (p *Proxy) Requests(part string) []string {
 func (p *Proxy) Writes() []string {
 	var writes []string
 	for _, r := range p.Requests("") {
-		if !strings.HasPrefix(r, "GET") && !strings.Contains(r, "dryRun=All") && !strings.Contains(r, "/selfsubject") {
+		if IsWrite(r) {
 			writes = append(writes, r)
 		}
 	}
 	return writes
+}
+
+// IsWrite reports whether a request, as its method and URI, could change something.
+func IsWrite(request string) bool {
+	return !strings.HasPrefix(request, "GET") && !strings.Contains(request, "dryRun=All") && !strings.Contains(request, "/selfsubject")
 }
 
 // Refuse answers as the API server does.

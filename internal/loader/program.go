@@ -146,6 +146,9 @@ func BuildHint(arch string) string {
 // skerry-linux-ARCH beside the running executable, or else that executable.
 func Local(arch string) (Program, bool, error) {
 	self, err := os.Executable()
+	if err == nil {
+		self, err = filepath.EvalSymlinks(self) // krew links to it, and only Linux follows that by itself
+	}
 	if err != nil {
 		return Program{}, false, err
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/tls"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -12,9 +11,11 @@ import (
 	"net/http/httptest"
 	"os"
 	"strconv"
-	"strings"
 	"testing"
 
+	"github.com/opencontainers/go-digest"
+
+	"skerry.dev/skerry/internal/imagetest"
 	"skerry.dev/skerry/internal/machine"
 	"skerry.dev/skerry/internal/testenv"
 )
@@ -27,9 +28,7 @@ const settings1 = `{"format":1,"writtenBy":"devel","cluster":"site","endpoint":"
 func TestSettingsOfFormatOneOpenWhole(t *testing.T) {
 	settings, err := machine.ParseSettings([]byte(settings1))
 	testenv.Must(t, err)
-	again, err := json.Marshal(settings)
-	testenv.Must(t, err)
-	testenv.Equal(t, string(again), strings.ReplaceAll(settings1, "\n", ""))
+	testenv.OpensWhole(t, settings, settings1)
 	_, err = machine.ParseSettings([]byte(`{"format": 9, "writtenBy": "v9.0.0", "routes": 1}`))
 	testenv.Fails(t, err, "has format 9", "use skerry v9.0.0 or later")
 }
@@ -93,4 +92,17 @@ func TestTheBalancerPassesOverServersThatAreAwayOrNotReady(t *testing.T) {
 	starting := server("starting", http.StatusInternalServerError)
 	testenv.Equal(t, answer("127.0.0.1:1", starting, server("ready", http.StatusOK)), "ready")
 	testenv.Equal(t, answer("127.0.0.1:1", starting), "starting")
+}
+
+func FuzzBackup(f *testing.F) {
+	content := []byte("content")
+	f.Add(fmt.Appendf(nil, `{"format":1,"kubernetes":"v1.34.3","taken":"2026-12-01T10:00:00Z","files":{"etcd.db":%q,"pki/ca.key":%[1]q}}`, digest.FromBytes(content)))
+	f.Fuzz(func(t *testing.T, head []byte) {
+		backup, err := readBackup(imagetest.Tar(imagetest.File{Path: "backup.json", Data: head}, imagetest.File{Path: "etcd.db", Data: content}, imagetest.File{Path: "pki/ca.key", Data: content}))
+		if err != nil {
+			testenv.Fails(t, err, "site.backup ", "\n")
+		} else {
+			testenv.Equal(t, backup.Files["etcd.db"], digest.FromBytes(content))
+		}
+	})
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 
@@ -46,12 +45,6 @@ type Installed struct {
 	Manifests []manifest.Object `json:"-"`
 }
 
-var installRights = slices.Concat(kube.AccountRights, []kube.Right{
-	{Verbs: "get list watch create patch", Group: "apps", Resource: "daemonsets", Namespace: kube.Namespace},
-	{Verbs: "get list create patch", Group: admissionregistrationv1.GroupName, Resource: "validatingadmissionpolicies"},
-	{Verbs: "get list create patch", Group: admissionregistrationv1.GroupName, Resource: "validatingadmissionpolicybindings"},
-})
-
 // Install puts the guard's image on every node, and returns when a guard is ready on each one that is up.
 func Install(ctx context.Context, client *kube.Client, options Options) (Installed, error) {
 	var done Installed
@@ -60,7 +53,7 @@ func Install(ctx context.Context, client *kube.Client, options Options) (Install
 	}
 	writes := !options.Inject.DryRun && !options.ImageOnly
 	if writes {
-		if err := client.Require(ctx, "installing the guard", slices.Concat(installRights, guard.Installation{Settings: options.Settings}.Rights())...); err != nil {
+		if err := client.Require(ctx, "installing the guard", InstallRights(options.Settings)...); err != nil {
 			return done, err
 		}
 	}

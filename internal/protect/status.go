@@ -34,9 +34,7 @@ type NodeStatus struct {
 
 // Status asks every node's guard.
 func Status(ctx context.Context, client *kube.Client, events event.Sink) ([]NodeStatus, error) {
-	err := client.Require(ctx, "the guard's status", kube.Right{Verbs: "list", Resource: "nodes"},
-		kube.Right{Verbs: "list", Resource: "pods", Namespace: kube.Namespace}, kube.Right{Verbs: "create", Resource: "pods/exec", Namespace: kube.Namespace})
-	if err != nil {
+	if err := client.Require(ctx, "the guard's status", StatusRights...); err != nil {
 		return nil, err
 	}
 	nodes, nodesErr := kube.Retry(ctx, func() (*corev1.NodeList, error) { return client.CoreV1().Nodes().List(ctx, metav1.ListOptions{}) })

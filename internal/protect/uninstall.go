@@ -26,6 +26,9 @@ type Removed struct {
 // Uninstall removes the guard, and all that it left on Nodes. The agents stay.
 func Uninstall(ctx context.Context, client *kube.Client, dryRun bool, events event.Sink) (Removed, error) {
 	if !dryRun {
+		if err := MayUninstall(ctx, client); err != nil {
+			return Removed{}, err
+		}
 		policies := client.AdmissionregistrationV1()
 		sets := client.AppsV1().DaemonSets(kube.Namespace)
 		_, absent := sets.Get(ctx, guard.Name, metav1.GetOptions{})

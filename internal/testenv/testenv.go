@@ -29,13 +29,13 @@ func CacheDir() string {
 
 // Find returns the path of a program that `make tools` put in the cache.
 func Find(name string) (string, error) {
-	for _, part := range []string{"kubernetes-" + Kubernetes, "etcd", "debian-tools"} {
+	for _, part := range []string{"kubernetes-" + Kubernetes, "etcd", "debian-tools", "kwok"} {
 		path := filepath.Join(CacheDir(), part, name)
 		if _, err := os.Stat(path); err == nil {
 			return path, nil
 		}
 	}
-	return "", fmt.Errorf("%s is not in %s; run `make tools`", name, CacheDir())
+	return "", fmt.Errorf("%s is not in %s; run `make tools`, or for kwok `bin/lab kwok`", name, CacheDir())
 }
 
 // Tool is Find for a test, which is left out if the program is missing.
@@ -66,10 +66,13 @@ func LeaveOut(t testing.TB, why string) {
 	t.Skip(why)
 }
 
+// Soaking reports whether `make soak` runs the tests.
+func Soaking() bool { return os.Getenv("SKERRY_SOAK") != "" }
+
 // Soak skips the test unless `make soak` runs it.
 func Soak(t testing.TB) {
 	t.Helper()
-	if os.Getenv("SKERRY_SOAK") == "" {
+	if !Soaking() {
 		t.Skip("long; run by `make soak`")
 	}
 }

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -49,20 +47,6 @@ func BenchmarkApply2000Objects(b *testing.B) {
 	s.skerry.Fails(b, "apply", "-f", file, "-n", ours).Says(`object-1234 in ` + ours + `: data.key was set by "kubectl-patch"`)
 }
 
-// peakMemory reads a process's high-water mark each time it prints. Its rusage would include this process's memory.
-type peakMemory struct {
-	cmd       *exec.Cmd
-	kibibytes float64
-}
-
-func (p *peakMemory) Write(text []byte) (int, error) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-	if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
-		_, _ = fmt.Sscan(rest, &p.kibibytes)
-	}
-	return len(text), nil
-}
-
 // Each size gets an API server of its own.
 func BenchmarkApplyTenTimesTheObjects(b *testing.B) {
 	s := enter(b)
@@ -70,11 +54,11 @@ func BenchmarkApplyTenTimesTheObjects(b *testing.B) {
 	for _, n := range []int{2000, 20000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			c := kubetest.Start(b, kubetest.Options{})
-			cmd := exec.CommandContext(b.Context(), s.skerry.Program, "apply", "-f", configMaps(b, n), "--kubeconfig", c.Kubeconfig)
-			peak := &peakMemory{cmd: cmd}
-			cmd.Stdout = peak
-			seconds = append(seconds, timed(func() { testenv.Must(b, cmd.Run()) }).Seconds())
-			mebibytes = append(mebibytes, peak.kibibytes/1024)
+			file, start := configMaps(b, n), time.Now()
+			run := s.skerry.Start(b, "apply", "-f", file, "--kubeconfig", c.Kubeconfig)
+			peak, _ := run.Usage()
+			seconds, mebibytes = append(seconds, time.Since(start).Seconds()), append(mebibytes, peak)
+			run.Exits(0)
 			last := len(seconds) - 1
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(seconds[last], "s")

@@ -47,16 +47,6 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// goInstall is the README's `go install`, which links against libc.
-func goInstall(t testing.TB) string {
-	dir := filepath.Join(scratch, "installed")
-	cmd := exec.CommandContext(t.Context(), "go", "install", "./cmd/skerry")
-	cmd.Dir, cmd.Env = cache.Source(), append(os.Environ(), "CGO_ENABLED=1", "GOBIN="+dir)
-	_, err := sh.Output(cmd)
-	testenv.Must(t, err)
-	return filepath.Join(dir, "skerry")
-}
-
 // site is the lab as one test sees it.
 type site struct {
 	*kubetest.Cluster
@@ -64,8 +54,6 @@ type site struct {
 	lab    hosts.Lab
 	skerry clitest.Skerry
 }
-
-var built string
 
 // atDesk is the lab without its cluster, which it need not have.
 func atDesk(t testing.TB) *site {
@@ -75,10 +63,7 @@ func atDesk(t testing.TB) *site {
 	if os.Getenv("KUBECONFIG") != s.lab.Kubeconfig() {
 		testenv.LeaveOut(t, "needs the lab; run `make e2e` as root")
 	}
-	if built == "" {
-		built = clitest.Build(t)
-	}
-	s.skerry.Dir, s.skerry.Program = t.TempDir(), built
+	s.skerry.Dir, s.skerry.Program = t.TempDir(), clitest.Build(t)
 	return s
 }
 
@@ -86,6 +71,9 @@ func enter(t testing.TB) *site {
 	t.Helper()
 	s := atDesk(t)
 	s.attach(s.lab.Kubeconfig())
+	if _, measuring := t.(*testing.B); !measuring {
+		s.skerry.As = s.leastRights
+	}
 	return s
 }
 
@@ -100,7 +88,7 @@ func (s *site) attach(kubeconfig string) {
 func untouched(t testing.TB) *site {
 	t.Helper()
 	s := enter(t)
-	s.skerry.OK(t, "uninstall", "--force")
+	clitest.Skerry{Program: s.skerry.Program}.OK(t, "uninstall", "--force")
 	return s
 }
 
@@ -156,7 +144,9 @@ func (s *site) namespace() string {
 	return name
 }
 
+// clearAtEnd also lets the test apply anything in the namespace.
 func (s *site) clearAtEnd(namespace string) {
+	s.handToApplications(namespace)
 	s.t.Cleanup(func() {
 		s.kubectl("delete", "namespace", namespace, "--wait=false", "--ignore-not-found")
 		kubetest.Await(s.t, "the test's pods to go", s.CoreV1().Pods(namespace), kube.Filter{}, func(pods []*corev1.Pod) bool { return len(pods) == 0 })

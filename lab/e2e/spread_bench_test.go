@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
@@ -102,21 +101,38 @@ func BenchmarkSpread300MBToThreeNodes(b *testing.B) {
 	}
 }
 
-func BenchmarkMemoryForA3GBImage(b *testing.B) {
-	s := enter(b)
+// peaksFor3GB delivers such an image to two nodes, and returns the most memory that each program held, in MiB.
+func peaksFor3GB(t testing.TB) map[string]float64 {
+	s := enter(t)
 	s.inject(s.busybox(), "--agent", s.skerry.Program)
-	defer s.skerry.OK(b, "uninstall", "--force")
-	_, archive := s.large(3_000_000_000)
-	cli := exec.CommandContext(b.Context(), s.skerry.Program, "inject", archive, "--node-selector=kubernetes.io/hostname!=host1")
-	_, err := sh.Output(cli)
-	testenv.Must(b, err)
-	usage, _ := cli.ProcessState.SysUsage().(*syscall.Rusage)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(usage.Maxrss)/1024, "cli-MiB")
+	defer s.skerry.OK(t, "uninstall", "--force")
+	name, archive := s.large(3_000_000_000)
+	run, peaks := s.skerry.Start(t, "inject", archive, "--node-selector=kubernetes.io/hostname!=host1"), map[string]float64{}
+	peaks["cli"], _ = run.Usage()
+	run.Exits(0)
 	for _, node := range nodes[1:] {
+		s.awaitImage(node, name, "pinned")
 		peak, err := strconv.ParseFloat(s.on(node, "awk '/VmHWM/ {print $2}' /proc/$(pgrep -f '^/skerry agent run')/status"), 64)
-		testenv.Must(b, err)
-		b.ReportMetric(peak/1024, node+"-agent-MiB")
+		testenv.Must(t, err)
+		peaks[node+"-agent"] = peak / 1024
+	}
+	return peaks
+}
+
+func BenchmarkMemoryForA3GBImage(b *testing.B) {
+	for program, peak := range peaksFor3GB(b) {
+		b.ReportMetric(peak, program+"-MiB")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// The bound is far from the measured figure. It tells streaming from holding the layer.
+func TestSoakAnImageOfSeveralGBIsNeverHeldInMemory(t *testing.T) {
+	testenv.Soak(t)
+	for program, peak := range peaksFor3GB(t) {
+		if t.Logf("%s held %.0f MiB", program, peak); peak > 200 {
+			t.Fail()
+		}
 	}
 }
 
@@ -125,7 +141,7 @@ func BenchmarkResendAfterACutAt90Percent(b *testing.B) {
 	s.inject(s.busybox(), "--agent", s.skerry.Program)
 	defer s.skerry.OK(b, "uninstall", "--force")
 	_, archive := s.large(spreadSize)
-	result, run := s.inject(append(s.cutOnce(spreadSize*9/10), archive, "--node-selector=kubernetes.io/hostname=host2")...)
+	result, run := s.inject(append(s.failOnce(dies, spreadSize*9/10), archive, "--node-selector=kubernetes.io/hostname=host2")...)
 	run.Says("the stream broke, resuming")
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(100*(float64(result.Nodes[0].Bytes)/spreadSize-1), "%-resent")

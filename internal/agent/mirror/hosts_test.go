@@ -1,10 +1,12 @@
 package mirror
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/BurntSushi/toml"
@@ -93,4 +95,19 @@ func TestAMirrorAddedAfterOursSurvives(t *testing.T) {
 	data, err = os.ReadFile(file)
 	testenv.Must(t, err)
 	testenv.Equal(t, string(data), added)
+}
+
+// Whatever a site has in its file is still there, byte for byte, when our block has come and gone.
+func FuzzHosts(f *testing.F) {
+	f.Add(theirs)
+	f.Add("server = 'x'\r\n  [[ host ]]")
+	f.Fuzz(func(t *testing.T, text string) {
+		if strings.Contains(text, "# skerry: ") {
+			t.Skip()
+		}
+		dir := testenv.Files(t, "docker.io/hosts.toml", text)
+		before := tree(t, dir)
+		testenv.Must(t, errors.Join(Hosts(dir).Add("docker.io", ours, "first"), Hosts(dir).Add("docker.io", ours, "second"), Hosts(dir).RemoveAll()))
+		testenv.Equal(t, tree(t, dir), before)
+	})
 }

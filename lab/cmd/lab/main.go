@@ -23,6 +23,7 @@ import (
 const usage = `usage: lab COMMAND
 
   tools                  fetch what the API tests need; needs no root
+  kwok                   build what the benchmark of scale needs; needs no root
   prepare [nodes]        fetch everything, or only what it takes to make nodes
   up [SHAPE]             build a cluster and leave it running
   with [SHAPE] CMD...    run CMD at the desk; if no lab is up, build one for it and remove it after
@@ -59,6 +60,8 @@ func run(ctx context.Context, lab hosts.Lab, args []string) error {
 	switch {
 	case verb == "tools":
 		return lab.Cache.Tools(ctx)
+	case verb == "kwok":
+		return lab.Cache.Kwok(ctx)
 	case verb == "image" && len(args) == 3:
 		return cache.Program(ctx, cache.Source(), args[0], args[1], args[2])
 	case os.Geteuid() != 0:

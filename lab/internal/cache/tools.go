@@ -114,6 +114,20 @@ func need(ctx context.Context, packages map[string]string) error {
 	return sh.Run(ctx, "env", append(args, missing...)...)
 }
 
+// Kwok prepares the simulator of nodes, with its makers' stages in which pods start and stop at once.
+func (c Cache) Kwok(ctx context.Context) error {
+	return c.part("kwok", func(dir string) error {
+		if err := GoBuild(ctx, Source("lab/tools/kwok"), "tool", dir); err != nil {
+			return err
+		}
+		module, err := sh.Output(exec.CommandContext(ctx, "go", "list", "-C", Source("lab/tools/kwok"), "-m", "-f", "{{.Dir}}/kustomize/stage/", "sigs.k8s.io/kwok"))
+		if err != nil {
+			return err
+		}
+		return install(ctx, dir, module+"node/fast/node-initialize.yaml", module+"pod/fast/pod-ready.yaml", module+"pod/fast/pod-delete.yaml")
+	})
+}
+
 // Conformance is the part with the conformance suite of the OCI distribution specification.
 const Conformance = "conformance"
 

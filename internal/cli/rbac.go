@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
+
+	"skerry.dev/skerry/internal/apply"
+	"skerry.dev/skerry/internal/catalog"
+	"skerry.dev/skerry/internal/deploy"
+	"skerry.dev/skerry/internal/drain"
+	"skerry.dev/skerry/internal/guard/ladder"
+	"skerry.dev/skerry/internal/inject"
+	"skerry.dev/skerry/internal/kube"
+	"skerry.dev/skerry/internal/manifest"
+	"skerry.dev/skerry/internal/protect"
+	"skerry.dev/skerry/internal/suggest"
+)
+
+// commandRights has every command that uses a kubeconfig.
+func commandRights() map[string][]kube.Right {
+	deploying := slices.Concat(inject.Rights, apply.Rights, deploy.RecordRights)
+	emergency := ladder.Defaults
+	emergency.EmergencyAfter = time.Minute // with which the guard may delete pods
+	trusting := []kube.Right{kube.NamespaceRight("get"), catalog.TrustRight("get update"), {Verbs: "create", Resource: "configmaps", Namespace: kube.Namespace}}
+	return map[string][]kube.Right{
+		"pack":            {{Verbs: "list", Resource: "pods"}},
+		"inject":          inject.Rights,
+		"deploy":          append(slices.Clone(deploying), deploy.ChartRight),
+		"rollback":        deploying,
+		"apply":           apply.Rights,
+		"diff":            {deploy.ChartRight, catalog.TrustRight("get"), {Verbs: "get list", Resource: "secrets", Namespace: kube.Namespace}},
+		"history":         {deploy.HistoryRight},
+		"remove":          deploy.RemoveRights,
+		"status":          append(slices.Clone(inject.StatusRights), deploy.HistoryRight),
+		"uninstall":       slices.Concat(inject.UninstallRights, protect.UninstallRights),
+		"trust add":       trusting,
+		"trust remove":    trusting,
+		"trust list":      {catalog.TrustRight("get")},
+		"guard install":   slices.Concat(inject.Rights, protect.InstallRights(emergency)),
+		"guard status":    protect.StatusRights,
+		"guard uninstall": protect.UninstallRights,
+		"drain":           drain.Rights,
+		"uncordon":        drain.UncordonRights,
+	}
+}
+
+func (a *app) rbacCommand() *cobra.Command {
+	var users, groups []string
+	commands := slices.Sorted(maps.Keys(commandRights()))
+	cmd := &cobra.Command{
+		Use:   "rbac COMMAND",
+		Short: "Print the roles that a command needs",
+		Long: "Print the roles that a command needs, for an administrator to apply.\n\n" +
+			"A command that applies or removes objects also needs rights on their kinds.",
+		Example:   "  skerry rbac deploy --for-group operators | skerry apply -f -\n  skerry rbac guard status",
+		Args:      arguments(1, 2),
+		ValidArgs: commands,
+	}
+	cmd.RunE = a.action(func(_ context.Context, args []string) error {
+		command := strings.Join(args, " ")
+		rights, known := commandRights()[command]
+		if !known {
+			return fmt.Errorf("%q is no command that uses a kubeconfig%s\nthese are: %s", command, suggest.Hint(command, commands), strings.Join(commands, ", "))
+		}
+		objects, err := manifest.Of("the roles", rolesFor(command, append(subjects(rbacv1.UserKind, users), subjects(rbacv1.GroupKind, groups)...), rights)...)
+		a.output = cmp.Or(a.output, "yaml")
+		return finish(a, listOf(objects), err, nil)
+	})
+	cmd.Flags().StringArrayVar(&users, "for-user", nil, "also bind the roles to the user of this `name`")
+	cmd.Flags().StringArrayVar(&groups, "for-group", nil, "also bind the roles to the group of this `name`")
+	return cmd
+}
+
+func subjects(kind string, names []string) (all []rbacv1.Subject) {
+	for _, name := range names {
+		all = append(all, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: kind, Name: name})
+	}
+	return all
+}
+
+func rolesFor(command string, subjects []rbacv1.Subject, rights []kube.Right) []kruntime.Object {
+	objects := kube.Roles(metav1.ObjectMeta{Name: "skerry:" + strings.ReplaceAll(command, " ", "-")}, subjects, kube.Combine(rights...)...)
+	if !slices.ContainsFunc(rights, func(r kube.Right) bool { return r.Namespace != "" }) {
+		return objects
+	}
+	namespace := &corev1.Namespace{TypeMeta: kube.PrivilegedNamespace().TypeMeta, ObjectMeta: kube.OwnClusterMeta(kube.Namespace, "namespace")}
+	return append([]kruntime.Object{namespace}, objects...)
+}

@@ -1,0 +1,68 @@
+package drain
+
+import (
+	"slices"
+
+	"skerry.dev/skerry/internal/kube"
+)
+
+var (
+	planRights   = []kube.Right{{Verbs: "list watch", Resource: "nodes"}, {Verbs: "list watch", Resource: "pods"}}
+	cordonRight  = kube.Right{Verbs: "get patch", Resource: "nodes"}
+	evictRight   = kube.Right{Verbs: "create", Resource: "pods/eviction"}
+	deleteRight  = kube.Right{Verbs: "delete", Resource: "pods"}
+	surgeRight   = kube.Right{Verbs: "get patch", Group: "apps", Resource: "deployments"}
+	sharedRights = []kube.Right{cordonRight, surgeRight, {Verbs: "list", Group: "apps", Resource: "deployments"}, {Verbs: "patch", Resource: "nodes/status"}}
+)
+
+// Rights are all that a drain uses, but for deleting pods in place of evicting them.
+// Without those that kubectl does not need, the plan says what it cannot judge, and the node does not show why its drain waits.
+var Rights = slices.Concat(planRights, sharedRights, []kube.Right{
+	evictRight,
+	{Verbs: "get", Group: "apps", Resource: "daemonsets"},
+	{Verbs: "list", Group: ruleKind.Group, Resource: "machinedrainrules"},
+	{Verbs: "list watch", Group: "policy", Resource: "poddisruptionbudgets"},
+	{Verbs: "list watch", Group: "storage.k8s.io", Resource: "volumeattachments"},
+	{Verbs: "get list", Resource: "namespaces"},
+	{Verbs: "list", Group: "apps", Resource: "replicasets"},
+	{Verbs: "list", Group: "batch", Resource: "jobs"},
+	{Verbs: "list", Group: "autoscaling", Resource: "horizontalpodautoscalers"},
+	{Verbs: "list", Resource: "persistentvolumeclaims"},
+	{Verbs: "list", Resource: "persistentvolumes"},
+	{Verbs: "create", Resource: "events"},
+})
+
+// UncordonRights are all that Uncordon uses.
+var UncordonRights = append([]kube.Right{{Verbs: "list", Resource: "nodes"}}, sharedRights...)
+
+func (o *Options) firstRights() []kube.Right {
+	if o.DryRun {
+		return planRights
+	}
+	return append(slices.Clone(planRights), cordonRight)
+}
+
+// rightsFor returns what it takes to carry a plan out. A user may have those in some namespaces only, and they may be enough.
+func (r *roll) rightsFor(plan Plan) (rights []kube.Right) {
+	on := func(right kube.Right, namespace, name string) {
+		right.Namespace, right.Name = namespace, name
+		rights = append(rights, right)
+	}
+	removal := evictRight
+	if r.DisableEviction || r.OutOfService {
+		removal = deleteRight
+	}
+	for _, node := range plan.Nodes {
+		for _, batch := range node.Batches {
+			for _, entry := range batch.Pods {
+				if pod := entry.pod; pod.DeletionTimestamp == nil && (entry.Behavior == Drain || r.evictsAfterWait()) {
+					on(removal, pod.Namespace, pod.Name)
+				}
+				if entry.Surge {
+					on(surgeRight, entry.pod.Namespace, r.deployment(entry.pod).Name)
+				}
+			}
+		}
+	}
+	return rights
+}
