@@ -8,10 +8,17 @@ UP := ^(Test|TestSoak|Benchmark)Up
 IN_LAB := CGO_ENABLED=0 go test -C lab -count=1 -v -exec '$(LAB) with' -skip '$(UP)' ./e2e
 ON_BARE_HOSTS := CGO_ENABLED=0 go test -C lab -count=1 -v -exec '$(LAB) with -bare -hosts 0' ./e2e
 
-.PHONY: build lab tools demo test lint unit e2e bench soak
+FUZZTIME ?= 30s
+
+.PHONY: build dist lab tools demo test lint unit e2e bench soak fuzz
 
 build:
 	CGO_ENABLED=0 go build -ldflags='-s -w' -o bin/skerry ./cmd/skerry
+
+# PLATFORMS may name some, such as linux/amd64. RELEASES is where the krew manifest looks for the archives.
+dist:
+	CGO_ENABLED=0 go build -C lab -o $(CURDIR)/bin/dist ./cmd/dist
+	bin/dist $(if $(RELEASES),-url '$(RELEASES)') $(PLATFORMS)
 
 lab:
 	cd lab && CGO_ENABLED=0 go build -o $(LAB) ./cmd/lab
@@ -49,13 +56,18 @@ e2e: lab
 	fi
 
 bench: tools
-	$(LAB) prepare
+	$(LAB) prepare && $(LAB) kwok
 	$(IN_LAB) -timeout 90m -run '^$$' -bench . -benchtime 1x
 	$(ON_BARE_HOSTS) -timeout 30m -run '^$$' -bench '^BenchmarkUp' -benchtime 1x
-	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./internal/...
+	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 90m ./internal/...
 
-soak: tools
-	SKERRY_SOAK=1 go test -p 1 -count=1 -timeout 120m -run 'Soak|Property' ./...
+soak: tools fuzz
+	SKERRY_SOAK=1 go test -p 1 -count=1 -timeout 120m -run 'Soak|Property|Crashes' ./...
 	$(LAB) prepare
 	SKERRY_SOAK=1 $(IN_LAB) -timeout 120m -run Soak
 	SKERRY_SOAK=1 $(ON_BARE_HOSTS) -timeout 120m -run '^TestSoakUp'
+
+fuzz:
+	grep -ro '^func Fuzz[A-Za-z]*' internal | while IFS=': ' read -r file _ name; do \
+		go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) || exit; \
+	done
