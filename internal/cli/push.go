@@ -34,7 +34,7 @@ func (a *app) pushCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "push BUNDLE REGISTRY",
 		Short: "Copy a bundle's images to a registry of the site's",
-		Long: "Copy a bundle's images to a registry of the site's, with their signatures and SBOMs.\n\n" +
+		Long: "Copy a bundle's images, signatures and SBOMs to a registry of the site's.\n\n" +
 			"This is for clusters that run CRI-O, or forbid privileged pods.\nThen deploy with --registry, which points the manifests there.",
 		Example: "  skerry push site.skerry registry.site:5000/apps\n  skerry deploy site.skerry --registry registry.site:5000/apps",
 		Args:    arguments(2, 2),

@@ -3,7 +3,9 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
@@ -60,10 +62,25 @@ func (j *job) roll(ctx context.Context, h *host) error {
 		})
 }
 
-// checkQuorum refuses to take a control plane down while another is not well.
+// checkQuorum refuses to take a control plane down while another is not well, or too many cannot be asked.
 func (j *job) checkQuorum(ctx context.Context, h *host) error {
 	if !h.isPlane() || j.DryRun {
 		return nil
+	}
+	members, err := j.etcdMembers(ctx)
+	if err != nil {
+		return err
+	}
+	voters := slices.DeleteFunc(members, func(m machine.Member) bool { return m.Learner })
+	var unknown []string
+	for _, m := range voters {
+		if !slices.ContainsFunc(j.members(), func(other *host) bool { return machine.PeerURL(other.address) == m.PeerURL }) {
+			unknown = append(unknown, m.Name)
+		}
+	}
+	if len(unknown) > 0 && len(voters)-len(unknown)-1 <= len(voters)/2 {
+		return fmt.Errorf("%s cannot be taken down, because etcd's quorum would then rest on %s, which this run cannot check\nlist every control plane in the file, and first take a dead one out with `remove: true`",
+			h.SSH, strings.Join(unknown, " and "))
 	}
 	return each(j.members(), func(other *host) error {
 		if other == h {
