@@ -12,7 +12,18 @@ show() {
 	"$@"
 }
 
+# The lab's hosts see the machine's disk, and may not set its conntrack limits. Real ones need none of this.
+cat >>cluster.yaml <<'END'
+kubeadm:
+  - kind: KubeletConfiguration
+    imageGCHighThresholdPercent: 100
+    evictionHard: {memory.available: 100Mi, nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
+  - kind: KubeProxyConfiguration
+    conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
+END
+
 # What a connected machine would download.
+printf '  files: node/\narchives: [images/*.tar]\n' >>skerry.yaml
 mkdir images
 ln -s "$SKERRY_LAB_CACHE"/images/opt/images/*.tar images
 ln -s "$SKERRY_LAB_CACHE/node" node

@@ -2,12 +2,14 @@ package bundle
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -19,6 +21,8 @@ const (
 	firstPart = ".001"
 	mostParts = 999
 )
+
+var partSuffix = regexp.MustCompile(`\.\d{3}$`)
 
 func partName(name string, n int) string { return fmt.Sprintf("%s.%03d", name, n) }
 
@@ -33,6 +37,9 @@ func openParts(name string) (*parts, error) {
 	p := &parts{}
 	whole, named := strings.CutSuffix(name, firstPart)
 	if err := p.add(name); !named && !errors.Is(err, fs.ErrNotExist) {
+		if err == nil && isAnotherBundle(name+firstPart, p) {
+			err = fmt.Errorf("%s and %s are different bundles\nmove the one that is out of date away", name, name+firstPart)
+		}
 		return p, err
 	}
 	p.Close()
@@ -59,6 +66,19 @@ func openParts(name string) (*parts, error) {
 		}
 	}
 	return p, nil
+}
+
+// isAnotherBundle tells a part of the same bundle, as joining them leaves it, by the root document at its start.
+func isAnotherBundle(part string, whole *parts) bool {
+	f, err := os.Open(part)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	start, err := io.ReadAll(io.LimitReader(f, 4<<20))
+	ours := make([]byte, len(start))
+	n, _ := whole.ReadAt(ours, 0)
+	return err == nil && startsAsBundle(f) && startsAsBundle(whole) && !bytes.Equal(start[:n], ours[:n])
 }
 
 func (p *parts) add(name string) error {
@@ -131,10 +151,15 @@ func writeParts(name string, size int64, write func(io.Writer) error) error {
 	if err := next(); err != nil {
 		return err
 	}
-	for n := count + 1; os.Remove(partName(name, n)) == nil; n++ { //nolint:revive // the condition does the work
-	}
+	removeParts(name, count+1)
 	if err := os.Remove(name); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
+}
+
+func removeParts(name string, from int) {
+	for os.Remove(partName(name, from)) == nil {
+		from++
+	}
 }

@@ -38,7 +38,7 @@ type Bundle struct {
 	// Signer made its signature, which matches. It is nil for a bundle that has none.
 	Signer *sign.Key
 	Store  oci.Layout
-	closer io.Closer
+	files  *parts
 }
 
 // Open opens a bundle file, or the parts of a split one.
@@ -51,10 +51,13 @@ func Open(path string) (*Bundle, error) {
 	if whole := strings.TrimSuffix(path, firstPart); errors.Is(err, errTruncated) && files.files[0].Name() != whole && files.size() == int64(len(files.files))*files.ends[0] {
 		err = fmt.Errorf("%s is missing\ncopy every part of the bundle into one folder", partName(whole, len(files.files)+1))
 	}
+	if whole := strings.TrimSuffix(path, filepath.Ext(path)); errors.Is(err, ErrNotBundle) && partSuffix.MatchString(path) && whole+firstPart != path && Exists(whole) {
+		err = fmt.Errorf("%s is one part of a bundle\nname the whole: %s", path, whole)
+	}
 	if err != nil {
 		return nil, errors.Join(err, files.Close())
 	}
-	b.closer = files
+	b.files = files
 	return b, nil
 }
 
@@ -73,8 +76,16 @@ func Same(a, b string) bool {
 	return first == second
 }
 
-// Close releases the file that Open opened.
-func (b *Bundle) Close() error { return b.closer.Close() }
+// Files returns the names of what Open opened.
+func (b *Bundle) Files() (names []string) {
+	for _, f := range b.files.files {
+		names = append(names, f.Name())
+	}
+	return names
+}
+
+// Close releases those files.
+func (b *Bundle) Close() error { return b.files.Close() }
 
 func startsAsBundle(r io.ReaderAt) bool {
 	h, err := tar.NewReader(io.NewSectionReader(r, 0, 4096)).Next()

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
@@ -75,8 +76,13 @@ func (b *Builder) Finish() Root {
 	return root
 }
 
-// CheckTarget refuses a path that holds something other than a bundle.
-func CheckTarget(path string) error { return cmp.Or(checkTarget(path), checkTarget(path+firstPart)) }
+// CheckTarget refuses a path that holds something other than a bundle, or whose folder is missing.
+func CheckTarget(path string) error {
+	if _, err := os.Stat(filepath.Dir(path)); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the folder %s does not exist", filepath.Dir(path))
+	}
+	return cmp.Or(checkTarget(path), checkTarget(path+firstPart))
+}
 
 func checkTarget(path string) error {
 	info, err := os.Stat(path)
@@ -105,7 +111,11 @@ func (b *Builder) Write(ctx context.Context, path string, events event.Sink) err
 	if b.PartSize > 0 {
 		return writeParts(path, b.PartSize, func(w io.Writer) error { return b.write(ctx, w, path, events) })
 	}
-	return safefile.Create(path, 0o644, func(w *os.File) error { return b.write(ctx, w, path, events) })
+	err := safefile.Create(path, 0o644, func(w *os.File) error { return b.write(ctx, w, path, events) })
+	if err == nil {
+		removeParts(path, 1)
+	}
+	return err
 }
 
 func (b *Builder) write(ctx context.Context, out io.Writer, subject string, events event.Sink) error {

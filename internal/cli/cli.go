@@ -70,27 +70,21 @@ func Run(ctx context.Context, args []string, streams Streams) int {
 		code, err = exit.code, exit.cause
 	}
 	if err != nil {
-		text := strings.NewReplacer(context.Canceled.Error(), "interrupted", context.DeadlineExceeded.Error(), "timed out").Replace(err.Error())
-		fmt.Fprintln(a.Err, progress.Hang("error: ", progress.Printable(strings.TrimSpace(text))))
+		fmt.Fprintln(a.Err, progress.Hang("error: ", progress.Printable(plainly(err))))
 	}
 	return code
 }
 
 func (a *app) rootCommand(program string) *cobra.Command {
-	root := &cobra.Command{
-		Use:           "skerry",
-		Short:         "Run Kubernetes where there is no internet",
-		Version:       version.String(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
+	root := parent("skerry", "Run Kubernetes where there is no internet")
+	root.Version, root.SilenceErrors, root.SilenceUsage = version.String(), true, true
 	if strings.HasPrefix(filepath.Base(program), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl skerry"}
 	}
 	root.SetIn(a.In)
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
-	root.SetFlagErrorFunc(usageError)
+	root.SetFlagErrorFunc(flagError)
 	flags := root.PersistentFlags()
 	a.kubeFlags.AddFlags(flags)
 	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = f.Name != "kubeconfig" && f.Name != "context" && f.Name != "namespace" })
@@ -99,7 +93,9 @@ func (a *app) rootCommand(program string) *cobra.Command {
 	flags.Lookup("namespace").Usage = "the namespace for objects that name none"
 	flags.DurationVar(&a.timeout, "timeout", 0, "give up after this long, such as 90s or 1h; 0 never does")
 	flags.VarP(&a.output, "output", "o", "print the result as json or yaml")
-	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), "FlagUsages", "FlagUsagesWrapped 80"))
+	completeFlag(root, "output", oneOf("json", "yaml"))
+	completeFlag(root, "context", a.completeContexts)
+	root.SetUsageTemplate(strings.NewReplacer("FlagUsages", "FlagUsagesWrapped 80", "{{if .Runnable}}", "{{if not .HasAvailableSubCommands}}").Replace(root.UsageTemplate()))
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
 		for _, cmd := range commands {
@@ -114,20 +110,6 @@ func (a *app) rootCommand(program string) *cobra.Command {
 	group("Nodes:", a.guardCommand(), a.drainCommand(), a.uncordonCommand())
 	root.AddCommand(a.rbacCommand(), a.versionCommand(), a.hostCommand(), a.agentCommand())
 	return root
-}
-
-func usageError(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w\nsee `%s --help`", err, cmd.CommandPath())
-}
-
-// arguments accepts from least to most arguments. A negative most is no limit.
-func arguments(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
-			return usageError(cmd, fmt.Errorf("usage: %s", cmd.UseLine()))
-		}
-		return nil
-	}
 }
 
 // action gives a command its context, which --timeout bounds.
@@ -167,6 +149,9 @@ func (a *app) connect(ctx context.Context) (*kube.Client, error) {
 	}
 	config, configErr := a.kubeFlags.ToRESTConfig()
 	if err = cmp.Or(err, configErr); clientcmd.IsEmptyConfig(err) {
+		if named := os.Getenv(clientcmd.RecommendedConfigPathEnvVar); named != "" && *a.kubeFlags.KubeConfig == "" {
+			return nil, fmt.Errorf("there is no kubeconfig in %s, which KUBECONFIG names\ncorrect that, or pass --kubeconfig FILE", named)
+		}
 		return nil, errors.New("there is no kubeconfig\npass --kubeconfig FILE, or set KUBECONFIG")
 	} else if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)

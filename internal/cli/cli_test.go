@@ -43,10 +43,24 @@ func TestUsageErrorsPointToTheHelp(t *testing.T) {
 	var skerry clitest.Skerry
 	skerry.Fails(t, "deploy").Says("usage: skerry deploy BUNDLE", "skerry deploy --help")
 	skerry.Fails(t, "status", "-o", "xml").Says("json or yaml")
-	skerry.Fails(t, "deplyo").Says("deploy")
+	skerry.Fails(t, "deplyo", "x", "--yes").Says(`did you mean "deploy"`)
+	skerry.Fails(t, "guard", "instal").Says(`did you mean "install"`, "skerry guard --help")
+	testenv.Lacks(t, skerry.Fails(t, "install").Says("`up` or `deploy`").Output(), "uninstall")
+	skerry.Fails(t, "--bogus").Says("unknown flag")
+	skerry.Fails(t, "status", "--timeout=30").Says("--timeout must be a duration, such as 30s")
+	skerry.Fails(t, "drain", "n", "--grace-period=30s").Says("--grace-period must be a whole number")
+	skerry.Fails(t, "reset", "--context=staging").Says("--context has no effect", "error: cluster.yaml does not exist", "with -c")
 	t.Setenv("SKERRY_START_TIMEOUT", "soon")
 	skerry.Fails(t, "inject", "x").Says("SKERRY_START_TIMEOUT")
 	skerry.Fails(t, "inject", "x", "--start-timeout=1s").Says("x: it does not exist")
+}
+
+func TestCompletionOffersWordsAndNotFiles(t *testing.T) {
+	skerry := clitest.Skerry{Kubeconfig: testenv.File(t, "config", "{kind: Config, contexts: [{name: site, context: {}}]}")}
+	for line, want := range map[string]string{"rbac guard": "install status uninstall", "status -o": "json yaml", "drain --context": "site"} {
+		out := skerry.OK(t, slices.Concat([]string{"__complete"}, strings.Fields(line), []string{""})...).Stdout()
+		testenv.Equal(t, strings.Join(strings.Fields(out), " "), want+" :4")
+	}
 }
 
 // A package may import only those after it.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -69,7 +68,9 @@ func (a *app) chooseNodes(cmd *cobra.Command, o drain.Options, args []string) (d
 	if o.Selector != nil && o.Selector.Empty() {
 		o.Selector = nil // an unset variable in a script must not mean every node
 	}
-	if (len(args) > 0) == (o.Selector != nil) {
+	if len(args) == 0 && o.Selector == nil {
+		return o, usageError(cmd, errors.New("name the nodes, or choose them with -l"))
+	} else if len(args) > 0 && o.Selector != nil {
 		return o, usageError(cmd, errors.New("name the nodes, or choose them with -l, but not both"))
 	}
 	o.Nodes, o.Events = args, a.events()
@@ -151,20 +152,6 @@ func (a *app) drainCommand() *cobra.Command {
 	})
 	flags.add(cmd.Flags())
 	return cmd
-}
-
-func (a *app) completeNodes(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
-	defer cancel()
-	a.display.Close()
-	if client, err := a.connect(ctx); err == nil {
-		if nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{}); err == nil {
-			for _, node := range nodes.Items {
-				names = append(names, node.Name)
-			}
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func printPlan(w io.Writer, plan drain.Plan) {

@@ -30,7 +30,7 @@ func addGuardSettings(f *pflag.FlagSet, s *ladder.Settings) {
 }
 
 func (a *app) guardCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "guard", Short: "Protect nodes from memory and swap pressure", Args: arguments(0, 0), RunE: showHelp}
+	cmd := parent("guard", "Protect nodes from memory and swap pressure")
 	var settings ladder.Settings
 	// Pods of other versions' installations run these, so they must stay as they are.
 	run := &cobra.Command{Use: "run", Hidden: true, RunE: func(cmd *cobra.Command, _ []string) error { return guard.Serve(cmd.Context(), settings) }}
@@ -40,8 +40,6 @@ func (a *app) guardCommand() *cobra.Command {
 		&cobra.Command{Use: "record", Hidden: true, RunE: func(cmd *cobra.Command, _ []string) error { return guard.Record(cmd.Context(), a.Out) }})
 	return cmd
 }
-
-func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 
 // manifestList is a document that kubectl, kustomize and GitOps tools read as the objects in it.
 type manifestList struct {
@@ -64,7 +62,7 @@ func (a *app) guardInstallCommand() *cobra.Command {
 		Use:   "install",
 		Short: "Put the guard on every node, or change its settings",
 		Long: "Put the guard on every node, or change its settings.\n\n" +
-			"It needs no tuning and no registry. --dry-run -o yaml prints its manifests.",
+			"It needs no tuning and no registry. --dry-run -o yaml reads the cluster,\nand prints the manifests for it.",
 		Example: "  skerry guard install\n  skerry guard install --observe",
 		Args:    arguments(0, 0),
 	}

@@ -36,9 +36,13 @@ func (o *injectFlags) add(f *pflag.FlagSet) {
 
 func (o *injectFlags) addStarting(f *pflag.FlagSet) {
 	f.StringVar(&o.Donor, "donor-image", "", "the `image` on the nodes to start the loader in [$SKERRY_DONOR_IMAGE]")
-	f.DurationVar(&o.StartTimeout, "start-timeout", inject.DefaultStartTimeout, "how long a pod may take to start on a node [$SKERRY_START_TIMEOUT]")
+	o.addStartTimeout(f)
 	f.StringVar(&o.Socket, "containerd-socket", "", "the `path` of containerd's socket on the nodes, if it is not found [$SKERRY_CONTAINERD_SOCKET]")
 	o.addAgent(f)
+}
+
+func (o *injectFlags) addStartTimeout(f *pflag.FlagSet) {
+	f.DurationVar(&o.StartTimeout, "start-timeout", inject.DefaultStartTimeout, "how long a pod may take to start on a node [$SKERRY_START_TIMEOUT]")
 }
 
 func (o *injectFlags) addAgent(f *pflag.FlagSet) {

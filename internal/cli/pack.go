@@ -40,8 +40,17 @@ func (a *app) packCommand() *cobra.Command {
 	}
 	cmd.RunE = a.action(func(ctx context.Context, args []string) (err error) {
 		inputs := len(options.Manifests.Paths) + len(options.Manifests.Kustomizations) + len(given.Images) + len(options.Archives)
+		warnf := a.events().Warnf
 		if _, err := os.Stat(defaultConfig); err == nil && configFile == "" && inputs == 0 {
 			configFile = defaultConfig
+		} else if err == nil && configFile == "" {
+			warnf("%s is not read, because flags name the input\nto add them to it, pass -c %[1]s", defaultConfig)
+		}
+		if cmd.Flags().Changed("sign") && key == "" {
+			warnf("--sign names no key, so the bundle is not signed")
+		}
+		if len(a.verify) > 0 && since == "" {
+			warnf("--verify has no effect without --since; to sign the bundle, pass --sign")
 		}
 		if options.Config, err = mergeConfig(configFile, given); err != nil {
 			return err
@@ -76,6 +85,12 @@ func (a *app) packCommand() *cobra.Command {
 				printContents(w, result.Root)
 			}
 			fmt.Fprintf(w, "%s: %s%s\n", args[0], summary(result.Root), dryRunMark(options.DryRun))
+			if parts := result.Files; options.PartSize > 0 && len(parts) > 0 {
+				fmt.Fprintf(w, "in %s, up to %s\n", event.Count(len(parts), "part"), parts[len(parts)-1])
+			}
+			if result.SignedBy != nil {
+				fmt.Fprintf(w, "signed by %s\n", result.SignedBy.Fingerprint)
+			}
 		})
 	})
 	f := cmd.Flags()
@@ -95,6 +110,7 @@ func (a *app) packCommand() *cobra.Command {
 	f.StringVar(&since, "since", "", "leave out the layers that this earlier `bundle` has")
 	f.StringVar(&split, "split", "", "write parts of at most this `size`, such as 4GB for FAT32 or a DVD")
 	a.addVerify(f)
+	f.Lookup("verify").Usage = "refuse a --since bundle that no public key in this `file` has signed"
 	addRegistryAccess(f, &options.Registry)
 	f.StringVar(&options.Registry.CacheDir, "blob-cache", "", "the `folder` for downloaded layers (default: the user's cache)")
 	addDryRun(f, &options.DryRun)

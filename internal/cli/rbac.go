@@ -63,9 +63,9 @@ func (a *app) rbacCommand() *cobra.Command {
 		Short: "Print the roles that a command needs",
 		Long: "Print the roles that a command needs, for an administrator to apply.\n\n" +
 			"A command that applies or removes objects also needs rights on their kinds.",
-		Example:   "  skerry rbac deploy --for-group operators | skerry apply -f -\n  skerry rbac guard status",
-		Args:      arguments(1, 2),
-		ValidArgs: commands,
+		Example:           "  skerry rbac deploy --for-group operators | skerry apply -f -\n  skerry rbac guard status",
+		Args:              arguments(1, 2),
+		ValidArgsFunction: completeRights,
 	}
 	cmd.RunE = a.action(func(_ context.Context, args []string) error {
 		command := strings.Join(args, " ")

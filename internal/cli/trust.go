@@ -73,7 +73,7 @@ type trusted struct {
 }
 
 func (a *app) trustCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "trust", Short: "Have the cluster accept only bundles that certain keys have signed", Args: arguments(0, 0), RunE: showHelp}
+	cmd := parent("trust", "Have the cluster accept only bundles that certain keys have signed")
 	var dryRun bool
 	// change returns the edit that a command's arguments ask for, given the keys that there are.
 	run := func(change func(args []string, now sign.Keys) (func(sign.Keys) sign.Keys, error)) func(*cobra.Command, []string) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -39,7 +40,13 @@ func (o *hostFlags) options(ctx context.Context, a *app) (*cluster.Config, clust
 	if file := *a.kubeFlags.KubeConfig; file != "" {
 		options.Kubeconfig = file
 	}
+	if *a.kubeFlags.Context != "" {
+		options.Events.Warnf("--context has no effect: this acts on the hosts in %s", o.file)
+	}
 	config, err := cluster.ReadConfig(o.file)
+	if _, statErr := os.Stat(o.file); errors.Is(statErr, fs.ErrNotExist) {
+		err = fmt.Errorf("%w\nname the file that lists the hosts with -c", statErr)
+	}
 	if _, statErr := os.Stat(o.SSH.Config); o.SSH.Config != "" && statErr != nil {
 		err = errors.Join(err, fmt.Errorf("--ssh-config: %w", statErr))
 	}
@@ -58,9 +65,10 @@ type upFlags struct {
 
 func (o *upFlags) add(f *pflag.FlagSet) {
 	o.hostFlags.add(f)
+	o.inject.addStartTimeout(f)
 	o.deploy.addValues(f)
 	addWriting(f, &o.deploy.Apply)
-	f.BoolVar(&o.deploy.Apply.Wait, "wait", true, "wait until the bundle's objects are ready")
+	f.BoolVar(&o.deploy.Apply.Wait, "wait", true, "wait until the bundle's objects are ready, for 10m unless --timeout is given")
 	f.BoolVarP(&o.yes, "yes", "y", false, "remove hosts, or deploy an older version, without asking")
 }
 

@@ -48,6 +48,9 @@ func (p *packer) wantedImages(ctx context.Context, objects []manifest.Object) (w
 	all := maps.Clone(extra)
 	if len(objects)+len(extra) == 0 && p.Config.Kubernetes == nil {
 		for _, archive := range p.archives {
+			if len(archive.Names()) == 0 {
+				p.Events.Warnf("%s holds no named image, and is left out\ngive its image a name: --from NAME=%[1]s", archive.Path)
+			}
 			_ = all.add(archive.Path, slices.DeleteFunc(archive.Names(), oci.IsAttachmentTag)...) // already normalised
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
 
 	"skerry.dev/skerry/internal/bundle"
 	"skerry.dev/skerry/internal/event"
@@ -41,10 +42,13 @@ type Options struct {
 	Events       event.Sink
 }
 
-// Result is the bundle's root document, and the likely images that were left out.
+// Result is the bundle's root document, and the likely images that were left out. A dry run has no files, digest or signer.
 type Result struct {
 	bundle.Root
-	LeftOut []manifest.Image `json:"leftOut,omitempty"`
+	Files    []string         `json:"files,omitempty"`
+	Digest   digest.Digest    `json:"digest,omitempty"`
+	SignedBy *sign.Key        `json:"signedBy,omitempty"`
+	LeftOut  []manifest.Image `json:"leftOut,omitempty"`
 }
 
 type packer struct {
@@ -97,10 +101,20 @@ func Run(ctx context.Context, path string, options Options) (Result, error) {
 	if err := p.place(); err != nil {
 		return Result{}, err
 	}
-	if p.builder.Signer, p.builder.PartSize = p.Signer, p.PartSize; !p.DryRun {
-		err = p.builder.Write(ctx, path, p.Events)
+	result := Result{Root: p.builder.Finish(), LeftOut: leftOut}
+	if p.DryRun {
+		return result, nil
 	}
-	return Result{Root: p.builder.Finish(), LeftOut: leftOut}, err
+	p.builder.Signer, p.builder.PartSize = p.Signer, p.PartSize
+	if err := p.builder.Write(ctx, path, p.Events); err != nil {
+		return result, err
+	}
+	written, err := bundle.Open(path)
+	if err != nil {
+		return result, err
+	}
+	result.Files, result.Digest, result.SignedBy = written.Files(), written.Digest, written.Signer
+	return result, written.Close()
 }
 
 func (p *packer) inBase(d oci.Descriptor) bool {

@@ -18,6 +18,7 @@ import (
 	"skerry.dev/skerry/internal/clitest"
 	"skerry.dev/skerry/internal/imagetest"
 	"skerry.dev/skerry/internal/oci"
+	"skerry.dev/skerry/internal/pack"
 	"skerry.dev/skerry/internal/push"
 	"skerry.dev/skerry/internal/testenv"
 )
@@ -91,13 +92,14 @@ func TestASplitBundleIsTheWholeInPartsAndAMissingOneIsNamed(t *testing.T) {
 	images := noisy(t, "app:1", "")
 	whole := packTo(t, "--from", images)
 	want := read(t, whole)
-	skerry.OK(t, "pack", whole, "--from", images, "--split", "100KB")
+	skerry.OK(t, "pack", whole, "--from", images, "--split", "100KB").Says("in 4 parts, up to " + whole + ".004")
 	parts, _ := filepath.Glob(filepath.Join(filepath.Dir(whole), "*"))
 	testenv.Equal(t, parts, []string{whole + ".001", whole + ".002", whole + ".003", whole + ".004"})
 	testenv.Equal(t, bytes.Equal(slices.Concat(read(t, parts[0]), read(t, parts[1]), read(t, parts[2]), read(t, parts[3])), want), true)
 	for _, name := range []string{whole, parts[0]} {
 		skerry.OK(t, "inspect", name).Says("every digest verified")
 	}
+	skerry.Fails(t, "inspect", parts[1]).Says("name the whole: " + whole)
 	for _, part := range parts {
 		testenv.Must(t, os.Rename(part, whole+".away"))
 		skerry.Fails(t, "inject", whole).Says(part + " is missing")
@@ -109,6 +111,33 @@ func TestASplitBundleIsTheWholeInPartsAndAMissingOneIsNamed(t *testing.T) {
 	parts, _ = filepath.Glob(whole + "*")
 	testenv.Equal(t, len(parts), 2)
 	refused(t, "--from", images, "--split", "lots").Says("such as 700MB")
+}
+
+func TestAnOldBundleNeverPassesForThePartsBesideIt(t *testing.T) {
+	images := noisy(t, "app:1", "")
+	old, joined := read(t, packTo(t, "--from", images, "--version=1")), read(t, packTo(t, "--from", images, "--version=2"))
+	name := packTo(t, "--from", images, "--version=2", "--split=100KB")
+	testenv.Must(t, os.WriteFile(name, old, 0o644))
+	skerry.Fails(t, "inspect", name).Says("are different bundles")
+	testenv.Must(t, os.WriteFile(name, joined, 0o644))
+	skerry.OK(t, "inspect", name)
+
+	result := clitest.JSON[pack.Result](skerry.OK(t, "pack", name, "--from", images, "--version=3", "-o", "json"))
+	left, _ := filepath.Glob(name + "*")
+	testenv.Equal(t, left, []string{name})
+	testenv.Equal(t, result.Files, left)
+	skerry.OK(t, "inspect", name, "-o", "json").Says(`"digest": "` + result.Digest.String() + `"`)
+}
+
+func TestWhatWouldSilentlyBeLeftOutIsSaid(t *testing.T) {
+	var unnamed imagetest.Layout
+	unnamed.Name("", unnamed.Image(content("unnamed")))
+	file := save(t, unnamed.Files()...)
+	t.Chdir(filepath.Dir(testenv.File(t, "skerry.yaml", "name: site")))
+	skerry.OK(t, "pack", "site.skerry", "--from", archive(t, "app:1"), "--from", file, "--sign=", "--verify=key.pub").
+		Says("skerry.yaml is not read", "the bundle is not signed", "--verify has no effect", "--from NAME="+file)
+	skerry.Fails(t, "pack", "absent/site.skerry", "--dry-run").Says("the folder absent does not exist")
+	skerry.Fails(t, "push", "site.skerry", "127.0.0.1:1").Says("127.0.0.1:1 does not answer")
 }
 
 func TestADeltaLeavesOutTheLayersOfItsBase(t *testing.T) {

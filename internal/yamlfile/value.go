@@ -124,7 +124,9 @@ func (n Node) typed(t reflect.Type, name string) (any, error) {
 		if i, ok := n.Value().(int64); ok && !t.OverflowInt(i) {
 			return i, nil
 		}
-		want = "a whole number that fits " + t.Kind().String()
+		if want = "a whole number"; t.Kind() == reflect.Int32 {
+			want += " that fits int32"
+		}
 	default:
 		return n.Value(), nil
 	}

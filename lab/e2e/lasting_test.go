@@ -262,12 +262,11 @@ func TestADeliveryBacksOffWhenTheAPIServerAnswers429(t *testing.T) {
 		spell.CompareAndSwap(false, strings.HasSuffix(r.URL.Path, "/exec"))
 		if spell.Load() && time.Now().Before(spellEnds()) {
 			refused.Add(1)
-			kubetest.Refuse(w, http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests, "too many requests")
-		} else if r.URL.Path != "/version" && requests.Add(1)%3 == 0 {
-			kubetest.Refuse(w, http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests, "too many requests")
-		} else {
+		} else if r.URL.Path == "/version" || requests.Add(1)%3 != 0 {
 			servers[0].ServeHTTP(w, r)
+			return
 		}
+		kubetest.Refuse(w, http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests, "too many requests")
 	}).Kubeconfig
 	name, archive := s.fresh("1")
 	s.inject(archive)

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"skerry.dev/skerry/internal/suggest"
+)
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w\nsee `%s --help`", err, cmd.CommandPath())
+}
+
+// arguments accepts from least to most arguments. A negative most is no limit.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return usageError(cmd, fmt.Errorf("usage: %s", cmd.UseLine()))
+		}
+		return nil
+	}
+}
+
+// otherWords are other tools' verbs. By spelling alone, several are nearest to their opposite.
+var otherWords = map[string]string{
+	"skerry install": "`up` or `deploy`", "skerry upgrade": "`up` or `deploy`", "skerry delete": "`remove`", "skerry verify": "`inspect`",
+	"skerry list": "`status`", "skerry cordon": "`drain`", "skerry trust ls": "`list`",
+}
+
+// parent makes a command that only holds others. By itself it prints its help.
+func parent(use, short string) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: unknownCommand, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+}
+
+func unknownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	var names []string
+	for _, sub := range slices.DeleteFunc(slices.Clone(cmd.Commands()), func(sub *cobra.Command) bool { return sub.Hidden }) {
+		names = append(names, sub.Name())
+	}
+	hint := suggest.Hint(args[0], names)
+	if ours := otherWords[strings.TrimPrefix(cmd.CommandPath(), "kubectl ")+" "+args[0]]; ours != "" {
+		hint = "; try " + ours
+	}
+	return usageError(cmd, fmt.Errorf("there is no command %q%s", args[0], hint))
+}
+
+// valueKinds says what Go's parsers wanted, by the flag's type.
+var valueKinds = map[string]string{
+	"duration": "a duration, such as 30s or 5m", "int": "a whole number", "int64": "a whole number",
+}
+
+func flagError(cmd *cobra.Command, err error) error {
+	if before := cmd.Flags().Args(); cmd.HasSubCommands() && len(before) > 0 {
+		return unknownCommand(cmd, before)
+	}
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && valueKinds[bad.GetFlag().Value.Type()] != "" {
+		err = fmt.Errorf("--%s must be %s, and is %q", bad.GetFlag().Name, valueKinds[bad.GetFlag().Value.Type()], bad.GetValue())
+	}
+	return usageError(cmd, err)
+}
+
+// plainly is an error's text, with Go's own phrases put in ours.
+func plainly(err error) string {
+	phrases := []string{context.Canceled.Error(), "interrupted", context.DeadlineExceeded.Error(), "timed out"}
+	if missing, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(missing, fs.ErrNotExist) {
+		phrases = append(phrases, missing.Error(), missing.Path+" does not exist")
+	}
+	return strings.TrimSpace(strings.NewReplacer(phrases...).Replace(err.Error()))
+}
