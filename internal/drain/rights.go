@@ -15,10 +15,10 @@ var (
 	sharedRights = []kube.Right{cordonRight, surgeRight, {Verbs: "list", Group: "apps", Resource: "deployments"}, {Verbs: "patch", Resource: "nodes/status"}}
 )
 
-// Rights are all that a drain uses, but for deleting pods in place of evicting them.
+// Rights are all that a drain uses.
 // Without those that kubectl does not need, the plan says what it cannot judge, and the node does not show why its drain waits.
 var Rights = slices.Concat(planRights, sharedRights, []kube.Right{
-	evictRight,
+	evictRight, deleteRight,
 	{Verbs: "get", Group: "apps", Resource: "daemonsets"},
 	{Verbs: "list", Group: ruleKind.Group, Resource: "machinedrainrules"},
 	{Verbs: "list watch", Group: "policy", Resource: "poddisruptionbudgets"},
@@ -55,7 +55,7 @@ func (r *roll) rightsFor(plan Plan) (rights []kube.Right) {
 	for _, node := range plan.Nodes {
 		for _, batch := range node.Batches {
 			for _, entry := range batch.Pods {
-				if pod := entry.pod; pod.DeletionTimestamp == nil && (entry.Behavior == Drain || r.evictsAfterWait()) {
+				if pod := entry.pod; (pod.DeletionTimestamp == nil || r.OutOfService) && (entry.Behavior == Drain || r.evictsAfterWait()) {
 					on(removal, pod.Namespace, pod.Name)
 				}
 				if entry.Surge {
