@@ -37,14 +37,16 @@ func completeRights(_ *cobra.Command, args []string, _ string) (next []string, _
 	return slices.Compact(next), cobra.ShellCompDirectiveNoFileComp
 }
 
-func (a *app) completeNodes(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+func (a *app) completeNodes(cmd *cobra.Command, _ []string, typed string) (names []string, _ cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 	defer cancel()
 	a.display.Close()
 	if client, err := a.connect(ctx); err == nil {
 		if nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{}); err == nil {
 			for _, node := range nodes.Items {
-				names = append(names, node.Name)
+				if strings.HasPrefix(node.Name, typed) {
+					names = append(names, node.Name)
+				}
 			}
 		}
 	}

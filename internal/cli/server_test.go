@@ -40,7 +40,8 @@ func TestOnARealServer(t *testing.T) {
 		testenv.Equal(t, proxy.Writes(), nil)
 
 		// An input may bring the rights that the rest of it needs.
-		allow("get,create,patch,bind", "rolebindings,clusterroles")
+		allow("get,bind", "clusterroles")
+		allow("get,create,patch", "rolebindings")
 		awaitRight("create", "rolebindings")
 		ops.OK(t, "apply", "-n", namespace, "-f", testenv.File(t, "own.yaml", `{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: own},
   roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}, subjects: [{kind: User, name: ops}]}
@@ -50,7 +51,7 @@ func TestOnARealServer(t *testing.T) {
 
 		c.Kubectl(t, ops.OK(t, "rbac", "drain", "--for-user=ops").Stdout(), "apply", "-f-")
 		awaitRight("create", "pods", "--subresource=eviction")
-		ops.OK(t, "drain", "north", "--force")
+		ops.OK(t, "drain", "north", "--force", "--grace-period=0", "--timeout=2m") // no kubelet would confirm the pod's end
 		ops.Fails(t, "rbac", "drian").Says("drain")
 	})
 

@@ -42,7 +42,12 @@ func (r *roll) afterwards(ctx context.Context, node, what string, clean func(con
 	}
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
-	if err := clean(ctx); err != nil && !apierrors.IsNotFound(err) {
+	err := clean(ctx)
+	var backoff kube.Backoff
+	for tries := 1; apierrors.IsInternalError(err) && tries < 4 && backoff.Wait(ctx, nil) == nil; tries++ {
+		err = clean(ctx) // after a drain that succeeds, there may be no next one
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
 		r.Events.Warnf("%s: could not %s: %v\nthe same command, or `skerry uncordon %[1]s`, will do that", node, what, err)
 	}
 }
