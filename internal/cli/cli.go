@@ -109,6 +109,7 @@ func (a *app) rootCommand(program string) *cobra.Command {
 		a.historyCommand(), a.rollbackCommand(), a.removeCommand(), a.statusCommand(), a.trustCommand(), a.uninstallCommand())
 	group("Nodes:", a.guardCommand(), a.drainCommand(), a.uncordonCommand())
 	root.AddCommand(a.rbacCommand(), a.versionCommand(), a.hostCommand(), a.agentCommand())
+	refuseUnknownTopics(root)
 	return root
 }
 

@@ -26,7 +26,7 @@ func commands() (all []*cobra.Command) {
 	walk = func(cmd *cobra.Command) {
 		all = append(all, cmd)
 		for _, sub := range cmd.Commands() {
-			if !sub.Hidden {
+			if !sub.Hidden && sub.Name() != "help" && sub.Name() != "completion" { // which are cobra's
 				walk(sub)
 			}
 		}

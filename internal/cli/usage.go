@@ -54,6 +54,26 @@ func unknownCommand(cmd *cobra.Command, args []string) error {
 	return usageError(cmd, fmt.Errorf("there is no command %q%s", args[0], hint))
 }
 
+// refuseUnknownTopics corrects cobra's own two commands, which answer a wrong word with help and exit 0.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "completion":
+			like := parent("", "")
+			cmd.Args, cmd.RunE = like.Args, like.RunE
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				if topic, rest, err := root.Find(args); err == nil && topic.HasSubCommands() {
+					return unknownCommand(topic, rest)
+				}
+				return nil
+			}
+		}
+	}
+}
+
 // valueKinds says what Go's parsers wanted, by the flag's type.
 var valueKinds = map[string]string{
 	"duration": "a duration, such as 30s or 5m", "int": "a whole number", "int64": "a whole number",
