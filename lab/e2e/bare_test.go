@@ -3,6 +3,7 @@ package e2e
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -18,6 +19,7 @@ import (
 	"skerry.dev/skerry/internal/kubetest"
 	"skerry.dev/skerry/internal/testenv"
 	"skerry.dev/skerry/lab/internal/cache"
+	"skerry.dev/skerry/lab/internal/hosts"
 )
 
 // labSettings is all that the lab's hosts need: they see the machine's disk, and may not set its conntrack limits.
@@ -97,6 +99,32 @@ func (s *bare) commandLines(host string, work func()) string {
 	s.on(host, `systemd-run --unit=seen sh -c 'while ps -eww -o args; do sleep 0.05; done >/run/seen'`)
 	work()
 	return s.on(host, "systemctl stop seen; sort -u /run/seen")
+}
+
+// onlyTogether holds each host's kubelet back until all of them are about to start, so joining them one by one never ends.
+func (s *bare) onlyTogether(names ...string) {
+	listener, err := new(net.ListenConfig).Listen(s.t.Context(), "tcp", hosts.Desk+":0")
+	testenv.Must(s.t, err)
+	s.t.Cleanup(func() { listener.Close() })
+	go func() {
+		var held []net.Conn
+		for arrived := map[string]bool{}; ; {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			from, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
+			if held, arrived[from] = append(held, conn), true; len(arrived) == len(names) {
+				for ; len(held) > 0; held = held[1:] {
+					held[0].Close()
+				}
+			}
+		}
+	}()
+	for _, name := range names {
+		s.on(name, `mkdir -p /run/systemd/system/kubelet.service.d && cd /run/systemd/system/kubelet.service.d &&
+			printf '[Service]\nTimeoutStartSec=infinity\nExecStartPre=bash -c "cat </dev/tcp/`+strings.Replace(listener.Addr().String(), ":", "/", 1)+`"\n' >together.conf`)
+	}
 }
 
 func (s *bare) upFails() *clitest.Command {

@@ -100,7 +100,8 @@ func TestUpWithThreeControlPlanes(t *testing.T) {
 
 	// The first control plane stays dead. It is replaced in one run.
 	s.upFails().Says("host5: ssh: connect to host", "mark it `remove: true`")
-	s.list("kubeadm: [{kind: KubeletConfiguration, maxPods: 99}]\nhosts: [{ssh: host6, role: control-plane}, {ssh: host7, role: control-plane}, {ssh: host8}]")
+	s.config = testenv.File(t, "cluster.yaml", "hosts: [{ssh: host6, role: control-plane}, {ssh: host7, role: control-plane}, {ssh: host8}]"+
+		strings.Replace(labSettings, "Percent: 100", "Percent: 100\n    maxPods: 99", 1))
 	s.upFails().Says("host6 cannot be taken down", "would then rest on host5")
 	s.freshHosts("host9")
 	list(", {ssh: host5, remove: true}", "host6", "host7", "host9")

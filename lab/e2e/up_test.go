@@ -137,7 +137,7 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 		testenv.Lacks(t, s.skerry.OK(t, "status").Output(), "certificates end")
 		s.servesHello("host6")
 	})
-	step("a backup is restored onto fresh hosts", func() {
+	step("a backup is restored onto fresh hosts, and the workers join in parallel", func() {
 		backup := filepath.Join(t.TempDir(), "site.backup")
 		s.skerry.OK(t, s.command("backup", backup)...).Says("verified")
 		s.skerry.Fails(t, s.command("restore", backup, s.bundle)...).Says("a restore never overwrites")
@@ -157,7 +157,9 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 
 		s.freshHosts("host8", "host7")
 		s.list("hosts: [{ssh: host8, role: control-plane}, {ssh: host6}, {ssh: host7}, {ssh: host5, remove: true}]")
+		s.onlyTogether("host6", "host7")
 		s.skerry.OK(t, s.command("restore", backup, s.bundle, "--yes")...)
+		testenv.Contains(t, s.on("host7", "systemctl show kubelet -p ExecStartPre"), "/dev/tcp", "code=exited ; status=0")
 		s.attach(s.kubeconfig)
 		testenv.Equal(t, s.kubectl("get", "secret/kept", "-o", "go-template={{.data.password | base64decode}}"), "plain-as-day")
 		testenv.Equal(t, s.kubectl("get", "nodes", "-o", "name"), "node/host6\nnode/host7\nnode/host8")
