@@ -23,6 +23,7 @@ type outcome struct {
 	by                     string // who ended the hog
 	stalled                bool
 	taint, verdict, relief time.Duration
+	grown                  time.Duration // the hog has its full size, and only goes over its pages again
 	lifetime, lifted       time.Duration // from the hog's start to its end; from its end to the taint's
 	swappingOut            time.Duration // stalls before any page came back from swap; the other times start after it
 	oomKills               int64
@@ -33,6 +34,9 @@ func (o outcome) String() string {
 	text := fmt.Sprintf("ended by %s after %.1f s; oom_kill +%d; %d innocents harmed", o.by, o.lifetime.Seconds(), o.oomKills, o.innocents)
 	if o.stalled {
 		text += fmt.Sprintf("; after %.1f s of swapping out only: relief %.1f s", o.swappingOut.Seconds(), o.relief.Seconds())
+		if o.grown != 0 {
+			text += fmt.Sprintf(", full size %.1f s", o.grown.Seconds())
+		}
 		if o.by == "eviction" {
 			text += fmt.Sprintf(", taint %.1f s, eviction %.1f s", o.taint.Seconds(), o.verdict.Seconds())
 		}
@@ -40,7 +44,10 @@ func (o outcome) String() string {
 	return text
 }
 
-// outcome runs a load until its memory is free again, or for 90 s.
+// unrelieved is how long a hog may run at its full size before it counts as ended by nobody. The way there takes as long as the emulator needs.
+const unrelieved = time.Minute
+
+// outcome runs a load until its memory is free again, or nobody has ended it.
 func (p *pressed) outcome(l load) outcome {
 	var tainted, evicted atomic.Pointer[time.Time]
 	mark := func(moment *atomic.Pointer[time.Time], happened bool) {
@@ -49,7 +56,7 @@ func (p *pressed) outcome(l load) outcome {
 		}
 	}
 	tr := p.record()
-	hog := p.start(l, 100*time.Second)
+	hog := p.start(l, 2*vmPatience)
 	_, nodeErr := kube.Watch(p.t.Context(), p.CoreV1().Nodes(), kube.Named(vm), func(n *corev1.Node) { mark(&tainted, kube.HasTaint(n, guard.Taint)) })
 	_, podErr := kube.Watch(p.t.Context(), p.CoreV1().Pods(p.space), kube.Named(hog.Name), func(pod *corev1.Pod) {
 		mark(&evicted, pod.DeletionTimestamp != nil || pod.Status.Reason == "Evicted")
@@ -57,7 +64,12 @@ func (p *pressed) outcome(l load) outcome {
 	testenv.Must(p.t, errors.Join(nodeErr, podErr))
 	runs := func(s sense.Sample) bool { return s.Pods[hog.UID].Frees() > 10<<20 }
 	tr.until(hog, "the hog to run", func(u sense.Usage) bool { return u.Frees() > 10<<20 })
-	samples, _ := tr.watch(90*time.Second, func(all []sense.Sample) bool { return !runs(all[len(all)-1]) })
+	over := func(all []sense.Sample) bool { return !runs(all[len(all)-1]) }
+	grown := func(s sense.Sample) bool { return s.Pods[hog.UID].Frees() >= l.mib<<20 }
+	samples, err := tr.watch(vmPatience, func(all []sense.Sample) bool { return slices.ContainsFunc(all, grown) || over(all) })
+	if err == nil {
+		samples, _ = tr.watch(unrelieved, over)
+	}
 	end := time.Now()
 	o := outcome{by: "a signal", oomKills: oomKills(samples), innocents: p.innocentsHarmed(), lifetime: end.Sub(samples[slices.IndexFunc(samples, runs)].At)}
 	from, thrashed := guardtest.Thrashes(samples)
@@ -66,6 +78,9 @@ func (p *pressed) outcome(l load) outcome {
 		o.swappingOut = from.Sub(stalls)
 	} else {
 		from = stalls
+	}
+	if i := slices.IndexFunc(samples, grown); i >= 0 {
+		o.grown = samples[i].At.Sub(from)
 	}
 	switch o.relief = end.Sub(from); {
 	case runs(samples[len(samples)-1]):
@@ -101,19 +116,21 @@ func BenchmarkReliefFromPressure(b *testing.B) {
 			p.change(vm, "systemd-run --unit=earlyoom earlyoom -r 3600", "systemctl stop earlyoom") // Debian's default arguments
 		}},
 	} {
-		for _, l := range []load{hotSet, leak} {
-			b.Run(defence.name+"/"+l.name, func(b *testing.B) {
-				p := all.in(b)
-				defence.start(p)
-				o := p.outcome(l)
-				b.Log(o)
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(o.lifetime.Seconds(), "hog-lived-s")
-				if o.lifted > 0 {
-					b.ReportMetric(o.lifted.Seconds(), "taint-lifted-s")
-				}
-			})
-		}
+		b.Run(defence.name, func(b *testing.B) {
+			defence.start(all.in(b))
+			for _, l := range []load{hotSet, leak} {
+				b.Run(l.name, func(b *testing.B) { all.in(b).outcome(l).report(b) })
+			}
+		})
+	}
+}
+
+func (o outcome) report(b *testing.B) {
+	b.Log(o)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(o.lifetime.Seconds(), "hog-lived-s")
+	if o.lifted > 0 {
+		b.ReportMetric(o.lifted.Seconds(), "taint-lifted-s")
 	}
 }
 

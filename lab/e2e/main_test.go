@@ -88,8 +88,18 @@ func (s *site) attach(kubeconfig string) {
 func untouched(t testing.TB) *site {
 	t.Helper()
 	s := enter(t)
-	clitest.Skerry{Program: s.skerry.Program}.OK(t, "uninstall", "--force")
+	s.removeSkerry()
 	return s
+}
+
+func (s *site) removeSkerry() {
+	s.t.Helper()
+	clitest.Skerry{Program: s.skerry.Program}.OK(s.t, "uninstall", "--force")
+}
+
+func (s *site) hasNode(name string) bool {
+	_, err := s.CoreV1().Nodes().Get(s.t.Context(), name, metav1.GetOptions{})
+	return err == nil
 }
 
 func (s *site) host(name string) hosts.Host {
@@ -234,7 +244,7 @@ func labDo(t testing.TB, args ...string) {
 
 // addHost joins a further host until the test ends. One that someone added by hand is used as it is, and stays.
 func (s *site) addHost(name string, flags ...string) {
-	if _, err := s.CoreV1().Nodes().Get(s.t.Context(), name, metav1.GetOptions{}); err == nil {
+	if s.hasNode(name) {
 		return
 	}
 	s.t.Cleanup(func() {

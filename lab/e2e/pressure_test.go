@@ -36,13 +36,17 @@ const vmPatience = 3 * kubetest.Patience
 const hogImage = "example.com/hog:1"
 
 // load is what runs beside the innocent pods.
-type load struct{ name, args, resources string }
+type load struct {
+	name            string
+	mib             int64
+	args, resources string
+}
 
 var (
-	hotSet  = load{"thrash", `"1000", "50"`, "requests: {memory: 700Mi}"}
-	leak    = load{"leak", `"2000", "20"`, ""}
-	idleSet = load{"idle", `"800", "10", idle`, "requests: {memory: 700Mi}"}
-	churn   = load{"churn", `"200", "0", /data/file`, "requests: {memory: 32Mi}, limits: {memory: 48Mi}"}
+	hotSet  = load{"thrash", 1000, `"50"`, "requests: {memory: 700Mi}"}
+	leak    = load{"leak", 2000, `"20"`, ""}
+	idleSet = load{"idle", 800, `"10", idle`, "requests: {memory: 700Mi}"}
+	churn   = load{"churn", 200, `"0", /data/file`, "requests: {memory: 32Mi}, limits: {memory: 48Mi}"}
 )
 
 // pressed is the lab with the emulated host, and two small pods on it.
@@ -52,7 +56,10 @@ type pressed struct {
 }
 
 func enterPressed(t testing.TB) *pressed {
-	s := untouched(t) // or the controller would bring it every image of the other tests
+	s := enter(t)
+	if !s.hasNode(vm) {
+		s.removeSkerry() // or the controller would bring it every image of the other tests
+	}
 	s.addHost(vm, "-emulated")
 	s.inject(s.program("lab", "./programs/hog", hogImage), "--start-timeout=5m")
 	p := &pressed{site: s, space: s.namespace()}
@@ -86,7 +93,7 @@ func (p *pressed) start(l load, life time.Duration) *corev1.Pod {
 	name := kubetest.Unique("hog")
 	p.Create(p.t, p.space, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: hog}}, spec: {nodeName: %s, restartPolicy: Never,
   securityContext: {fsGroup: 65532}, volumes: [{name: data, emptyDir: {}}],
-  containers: [{name: c, image: %s, args: [%s], resources: {%s}, env: [{name: HOG_LIFE, value: %s}], volumeMounts: [{name: data, mountPath: /data}]}]}}`, name, vm, hogImage, l.args, l.resources, life))
+  containers: [{name: c, image: %s, args: ["%d", %s], resources: {%s}, env: [{name: HOG_LIFE, value: %s}], volumeMounts: [{name: data, mountPath: /data}]}]}}`, name, vm, hogImage, l.mib, l.args, l.resources, life))
 	pod, err := p.CoreV1().Pods(p.space).Get(p.t.Context(), name, metav1.GetOptions{})
 	testenv.Must(p.t, err)
 	p.t.Cleanup(func() { p.stop(pod) })
