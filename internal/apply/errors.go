@@ -67,6 +67,8 @@ func (r *run) classify(t *task, err error) error {
 		return explainConflicts(conflicts(err))
 	case apierrors.IsConflict(err):
 		return &obstacle{key: t.id().String(), text: message, busy: true}
+	case apierrors.IsInvalid(err) && strings.Contains(message, "is already allocated"):
+		return fmt.Errorf("%s\nlook for its holder with `kubectl get services -A`; if there is none, the API server frees it within a quarter of an hour", message)
 	case isImmutable(err):
 		return explainImmutable(t, status)
 	case r.schemaMayLag(t) && (apierrors.IsInvalid(err) || strings.Contains(message, "not declared in schema") || strings.Contains(message, "unknown field")):

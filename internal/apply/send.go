@@ -165,6 +165,12 @@ func merged(base, over map[string]string) map[string]string {
 }
 
 func (r *run) patch(ctx context.Context, client dynamic.ResourceInterface, desired, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if live == nil && !r.DryRun && claimsAddress(desired) {
+		var err error
+		if live, err = r.createService(ctx, client, desired); err != nil {
+			return nil, err
+		}
+	}
 	yielding, err := r.adopt(ctx, client, live)
 	if err != nil {
 		return nil, err
@@ -194,7 +200,7 @@ func (r *run) adopt(ctx context.Context, client dynamic.ResourceInterface, live 
 	if _, ours := ownedBy(live, r.FieldManager); ours {
 		return nil, nil
 	}
-	managers := sets.New(slices.Concat(kubectlApply, r.TakeOver)...)
+	managers := sets.New(slices.Concat(kubectlApply, r.TakeOver)...).Insert(creator)
 	// The library converts only entries of client-side updates, so present the server-side ones as such.
 	asUpdates, managed := live.DeepCopy(), live.GetManagedFields()
 	for i := range managed {
