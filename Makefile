@@ -5,12 +5,13 @@ LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint
 LAB := $(CURDIR)/bin/lab
 # The tests of `up` bring their own hosts, and run faster without the lab's cluster beside them.
 UP := ^(Test|TestSoak|Benchmark)Up
-IN_LAB := CGO_ENABLED=0 go test -C lab -count=1 -v -exec '$(LAB) with' -skip '$(UP)' ./e2e
-ON_BARE_HOSTS := CGO_ENABLED=0 go test -C lab -count=1 -v -exec '$(LAB) with -bare -hosts 0' ./e2e
+# `make lint` vets all code, so the tests need not.
+IN_LAB := CGO_ENABLED=0 go test -C lab -vet=off -count=1 -v -exec '$(LAB) with' -skip '$(UP)' ./e2e
+ON_BARE_HOSTS := CGO_ENABLED=0 go test -C lab -vet=off -count=1 -v -exec '$(LAB) with -bare -hosts 0' ./e2e
 
 FUZZTIME ?= 30s
 
-.PHONY: build dist lab tools demo test lint unit e2e bench soak fuzz
+.PHONY: build dist lab tools demo test meanwhile lint unit e2e bench soak fuzz
 
 build:
 	CGO_ENABLED=0 go build -ldflags='-s -w' -o bin/skerry ./cmd/skerry
@@ -30,7 +31,14 @@ demo: build lab
 	$(LAB) prepare nodes
 	SKERRY_LAB=skerry-demo $(LAB) with -bare examples/demo.sh
 
-test: lint unit e2e
+test: tools
+	$(MAKE) -j2 e2e meanwhile
+	$(MAKE) unit
+
+# The end-to-end tests mostly wait. What they leave of the processors goes to the linters, and to compiling for `unit`.
+meanwhile:
+	nice -n 19 $(MAKE) lint
+	nice -n 19 go list -race -test -export ./... >/dev/null
 
 lint: $(LINT)
 	go vet ./... && $(LINT) run ./...
@@ -45,12 +53,12 @@ $(LINT):
 
 # One package at a time: several start an API server of their own.
 unit: tools
-	go test -race -p 1 -count=1 -timeout 30m ./...
-	cd lab && go test -race -count=1 ./internal/...
+	go test -race -vet=off -p 1 -count=1 -timeout 30m ./...
+	cd lab && go test -race -vet=off -count=1 ./internal/...
 
 e2e: lab
 	@if [ "$$(id -u)" = 0 ]; then \
-		$(LAB) prepare && $(IN_LAB) -timeout 50m && $(ON_BARE_HOSTS) -timeout 30m -run '^TestUp'; \
+		$(LAB) prepare && $(IN_LAB) -timeout 60m && $(ON_BARE_HOSTS) -timeout 40m -run '^TestUp'; \
 	else \
 		echo "Left out, because they need root: the end-to-end tests in lab/e2e."; [ "$$CI" != true ]; \
 	fi
@@ -58,7 +66,7 @@ e2e: lab
 bench: tools
 	$(LAB) prepare && $(LAB) kwok
 	$(IN_LAB) -timeout 90m -run '^$$' -bench . -benchtime 1x
-	$(ON_BARE_HOSTS) -timeout 30m -run '^$$' -bench '^BenchmarkUp' -benchtime 1x
+	$(ON_BARE_HOSTS) -timeout 60m -run '^$$' -bench '^BenchmarkUp' -benchtime 1x
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 90m ./internal/...
 
 soak: tools fuzz
