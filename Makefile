@@ -31,7 +31,7 @@ demo: build lab
 	$(LAB) prepare nodes
 	SKERRY_LAB=skerry-demo $(LAB) with -bare examples/demo.sh
 
-test: tools
+test: tools $(LINT)
 	$(MAKE) -j2 e2e meanwhile
 	$(MAKE) unit
 
