@@ -29,6 +29,9 @@ type live struct {
 func newLive(out io.Writer) *live { return &live{out: out, rows: map[string]*liveRow{}} }
 
 func (l *live) print(to io.Writer, line string) {
+	if len(l.rows) == 0 {
+		l.close() // the library shows a line when it next draws, and with no row left it may never
+	}
 	if l.bars != nil && isTerminal(to) {
 		to = l.bars
 	}
