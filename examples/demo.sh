@@ -37,9 +37,10 @@ show skerry status
 export no_proxy='*'
 show curl -fs --retry 10 --retry-connrefused --max-time 5 http://10.77.0.11:30080/
 
-# Empty a node while a job runs on it.
+# Empty a node while a job runs on it. `up` waited for only one pod of CoreDNS, and its budget lets none go until both are ready.
+kubectl -n kube-system rollout status deployment/coredns --timeout=2m >/dev/null
 show skerry apply -f ../hello/report.yaml --wait=false
 kubectl -n hello wait --for=jsonpath='{.status.ready}'=1 job/report --timeout=2m >/dev/null
-show skerry drain host2 --wait-for app=report --dry-run
+show skerry drain host2 --wait-for app=report --surge --dry-run
 show skerry drain host2 --wait-for app=report --surge
 show skerry uncordon host2
