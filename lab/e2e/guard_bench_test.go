@@ -32,7 +32,7 @@ type outcome struct {
 
 func (o outcome) String() string {
 	text := fmt.Sprintf("ended by %s after %.1f s; oom_kill +%d; %d innocents harmed", o.by, o.lifetime.Seconds(), o.oomKills, o.innocents)
-	if o.stalled {
+	if o.stalled && o.by != "nobody" {
 		text += fmt.Sprintf("; after %.1f s of swapping out only: relief %.1f s", o.swappingOut.Seconds(), o.relief.Seconds())
 		if o.grown != 0 {
 			text += fmt.Sprintf(", full size %.1f s", o.grown.Seconds())
@@ -113,15 +113,17 @@ func BenchmarkReliefFromPressure(b *testing.B) {
 		{"kubelet", func(*pressed) {}},
 		{"earlyoom", func(p *pressed) {
 			p.send(vm, p.lab.Cache.Path(cache.Earlyoom, "usr/bin/earlyoom"), "/usr/local/bin/earlyoom")
-			p.change(vm, "systemd-run --unit=earlyoom earlyoom -r 3600", "systemctl stop earlyoom") // Debian's default arguments
+			// These are Debian's default arguments. A pattern is no error after a power cycle has ended the unit.
+			p.change(vm, "systemd-run --unit=earlyoom earlyoom -r 3600", "systemctl stop 'earlyoom.*'")
 		}},
 	} {
-		b.Run(defence.name, func(b *testing.B) {
-			defence.start(all.in(b))
-			for _, l := range []load{hotSet, leak} {
-				b.Run(l.name, func(b *testing.B) { all.in(b).outcome(l).report(b) })
-			}
-		})
+		for _, l := range []load{hotSet, leak} {
+			b.Run(defence.name+"/"+l.name, func(b *testing.B) {
+				p := all.in(b)
+				defence.start(p)
+				p.outcome(l).report(b)
+			})
+		}
 	}
 }
 
