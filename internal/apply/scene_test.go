@@ -2,7 +2,6 @@ package apply_test
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -14,11 +13,7 @@ import (
 // The API server and the controllers are real. The kubelet is kubetest's.
 var shared = kubetest.Shared{Options: kubetest.Options{Controllers: true}}
 
-func TestMain(m *testing.M) {
-	code := m.Run()
-	shared.Stop()
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { shared.Run(m) }
 
 // scene is a namespace and an API group of its own. $NS and $GROUP stand for them in its texts.
 type scene struct {

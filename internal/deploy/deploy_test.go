@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -21,11 +20,7 @@ import (
 // These bundles have no images, so the simulated kubelet will do. The lab tests the rest.
 var shared = kubetest.Shared{Options: kubetest.Options{Controllers: true}}
 
-func TestMain(m *testing.M) {
-	code := m.Run()
-	shared.Stop()
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { shared.Run(m) }
 
 // scene is an application. Its name is also that of its namespace and its node, and $NAME in its files.
 type scene struct {

@@ -22,6 +22,12 @@ import (
 // imagesAnnotation on a pod template changes when a tag stands for another image, so that the pods are replaced.
 const imagesAnnotation = "skerry.dev/images"
 
+// pulledBy returns the images that an object's containers name. A bad name is left for the server to refuse.
+func pulledBy(object manifest.Object) []manifest.Image {
+	images, _ := manifest.Images([]manifest.Object{object})
+	return slices.DeleteFunc(images, func(image manifest.Image) bool { return image.Likely })
+}
+
 func stampImages(objects []manifest.Object, delivered []Image) {
 	targets := map[string]digest.Digest{}
 	for _, image := range delivered {
@@ -34,11 +40,8 @@ func stampImages(objects []manifest.Object, delivered []Image) {
 			continue
 		}
 		all := ""
-		images, _ := manifest.Images([]manifest.Object{object}) // the server will refuse a bad name
-		for _, image := range images {
-			if !image.Likely {
-				all += targets[image.Name].String()
-			}
+		for _, image := range pulledBy(object) {
+			all += targets[image.Name].String()
 		}
 		if all != "" {
 			path := []string{"spec", "template", "metadata", "annotations"}
@@ -55,9 +58,8 @@ func stampImages(objects []manifest.Object, delivered []Image) {
 func (j *job) checkPulls(ctx context.Context, objects []manifest.Object, delivered inject.Result) error {
 	var alwaysPulled, tried []string
 	for _, object := range objects {
-		images, _ := manifest.Images([]manifest.Object{object}) // the server will refuse a bad name
-		for _, image := range images {
-			if image.Likely || !j.Apply.Delivered[image.Name] {
+		for _, image := range pulledBy(object) {
+			if !j.Apply.Delivered[image.Name] {
 				continue
 			}
 			if image.AlwaysPulled && !slices.Contains(alwaysPulled, image.Name) {

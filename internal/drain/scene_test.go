@@ -3,7 +3,6 @@ package drain_test
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -22,11 +21,7 @@ import (
 // The API server, the controllers and the scheduler are real. The kubelet is kubetest's.
 var shared = kubetest.Shared{Options: kubetest.Options{Controllers: true}}
 
-func TestMain(m *testing.M) {
-	code := m.Run()
-	shared.Stop()
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { shared.Run(m) }
 
 // scene is a namespace and a pool of nodes of its own. $NS, $POOL and $NODE stand for them in its texts.
 type scene struct {

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -36,9 +35,7 @@ var shared kubetest.Shared
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	code := m.Run()
-	shared.Stop()
-	os.Exit(code)
+	shared.Run(m)
 }
 
 const gib = guardtest.GiB

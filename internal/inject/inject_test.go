@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -30,11 +29,7 @@ import (
 // There are no controllers either, so no default ServiceAccount ever appears.
 var shared kubetest.Shared
 
-func TestMain(m *testing.M) {
-	code := m.Run()
-	shared.Stop()
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { shared.Run(m) }
 
 type scene struct {
 	*kubetest.Cluster

@@ -66,8 +66,13 @@ func (s *Shared) Get(t testing.TB) *Cluster {
 	return s.cluster
 }
 
-// Stop ends the cluster, if it was started.
-func (s *Shared) Stop() {
+// Run is a package's TestMain. It ends the cluster after the last test.
+func (s *Shared) Run(m *testing.M) {
+	defer s.stop()
+	m.Run()
+}
+
+func (s *Shared) stop() {
 	if s.cluster != nil {
 		s.cluster.stop()
 	}
@@ -77,7 +82,7 @@ func (s *Shared) Stop() {
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	s := &Shared{Options: options}
-	t.Cleanup(s.Stop)
+	t.Cleanup(s.stop)
 	return s.Get(t)
 }
 
