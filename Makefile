@@ -3,15 +3,18 @@ GOLANGCI_LINT := 2.12.2
 CACHE ?= $(or $(SKERRY_LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/skerry-lab)
 LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint
 LAB := $(CURDIR)/bin/lab
-# The tests of `up` bring their own hosts, and run faster without the lab's cluster beside them.
+# $(call E2E,SHAPE) runs in the lab that is up, or builds one of that shape. `make lint` vets all code, so the tests need not.
+E2E = CGO_ENABLED=0 go test -C lab -vet=off -count=1 -v -exec '$(LAB) with $(1)' ./e2e
+# The tests of `up` bring their own hosts.
 UP := ^(Test|TestSoak|Benchmark)Up
-# `make lint` vets all code, so the tests need not.
-IN_LAB := CGO_ENABLED=0 go test -C lab -vet=off -count=1 -v -exec '$(LAB) with' -skip '$(UP)' ./e2e
-ON_BARE_HOSTS := CGO_ENABLED=0 go test -C lab -vet=off -count=1 -v -exec '$(LAB) with -bare -hosts 0' ./e2e
+ON_BARE_HOSTS := $(call E2E,-bare -hosts 0)
+AS_ROOT = if [ "$$(id -u)" != 0 ]; then echo "Left out, because it needs root: make $@"; [ "$$CI" != true ]; exit; fi;
 
 FUZZTIME ?= 30s
+# The end-to-end targets run the tests whose names start with this.
+TESTS := Test
 
-.PHONY: build dist lab tools demo test meanwhile lint unit e2e bench soak fuzz
+.PHONY: build dist lab tools prepare demo test checks lint unit e2e e2e-guard e2e-both e2e-cluster e2e-up bench soak soak-checks fuzz
 
 build:
 	CGO_ENABLED=0 go build -ldflags='-s -w' -o bin/skerry ./cmd/skerry
@@ -27,18 +30,21 @@ lab:
 tools: lab
 	$(LAB) tools
 
+prepare: lab
+	@$(AS_ROOT) $(LAB) prepare
+
 demo: build lab
 	$(LAB) prepare nodes
 	SKERRY_LAB=skerry-demo $(LAB) with -bare examples/demo.sh
 
-test: tools $(LINT)
-	$(MAKE) -j2 e2e meanwhile
-	$(MAKE) unit
+# Two things run at a time. The guard's emulated host takes one processor, and the checks get the other.
+test: tools prepare $(LINT)
+	$(MAKE) -j2 e2e-guard checks
+	$(MAKE) e2e-both
 
-# The end-to-end tests mostly wait. What they leave of the processors goes to the linters, and to compiling for `unit`.
-meanwhile:
-	nice -n 19 $(MAKE) lint
-	nice -n 19 go list -race -test -export ./... >/dev/null
+checks:
+	$(MAKE) lint
+	$(MAKE) unit
 
 lint: $(LINT)
 	go vet ./... && $(LINT) run ./...
@@ -56,24 +62,37 @@ unit: tools
 	go test -race -vet=off -p 1 -count=1 -timeout 30m ./...
 	cd lab && go test -race -vet=off -count=1 ./internal/...
 
-e2e: lab
-	@if [ "$$(id -u)" = 0 ]; then \
-		$(LAB) prepare && $(IN_LAB) -timeout 60m && $(ON_BARE_HOSTS) -timeout 40m -run '^TestUp'; \
-	else \
-		echo "Left out, because they need root: the end-to-end tests in lab/e2e."; [ "$$CI" != true ]; \
-	fi
+e2e: prepare
+	$(MAKE) e2e-guard
+	$(MAKE) e2e-both
 
-bench: tools
-	$(LAB) prepare && $(LAB) kwok
-	$(IN_LAB) -timeout 90m -run '^$$' -bench . -benchtime 1x
+e2e-guard:
+	@$(AS_ROOT) $(call E2E,-hosts 1) -timeout 60m -run '^$(TESTS)Guard'
+
+# One lab has room for its cluster and for bare hosts. No module can be fetched from inside it.
+e2e-both:
+	go list -C lab -deps -test ./... >/dev/null
+	@$(AS_ROOT) $(LAB) with $(MAKE) -j2 e2e-cluster e2e-up
+
+e2e-cluster:
+	$(call E2E) -timeout 90m -run '^$(TESTS)' -skip '$(UP)|^Test(Soak)?Guard'
+
+e2e-up:
+	$(ON_BARE_HOSTS) -timeout 90m -run '^$(TESTS)Up'
+
+bench: tools prepare
+	$(LAB) kwok
+	$(call E2E) -skip '$(UP)' -timeout 90m -run '^$$' -bench . -benchtime 1x
 	$(ON_BARE_HOSTS) -timeout 60m -run '^$$' -bench '^BenchmarkUp' -benchtime 1x
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 90m ./internal/...
 
-soak: tools fuzz
+soak: export SKERRY_SOAK = 1
+soak: tools prepare
+	$(MAKE) -j2 e2e-guard soak-checks TESTS=TestSoak
+	$(MAKE) e2e-both TESTS=TestSoak
+
+soak-checks: fuzz
 	SKERRY_SOAK=1 go test -p 1 -count=1 -timeout 120m -run 'Soak|Property|Crashes' ./...
-	$(LAB) prepare
-	SKERRY_SOAK=1 $(IN_LAB) -timeout 120m -run Soak
-	SKERRY_SOAK=1 $(ON_BARE_HOSTS) -timeout 120m -run '^TestSoakUp'
 
 fuzz:
 	grep -ro '^func Fuzz[A-Za-z]*' internal | while IFS=': ' read -r file _ name; do \

@@ -223,7 +223,11 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	root := filepath.Join(file, "..", "..", "..")
 	program := filepath.Join(testenv.CacheDir(), "builds", digest.FromString(root).Encoded()[:8], "skerry")
 	build := exec.CommandContext(context.Background(), "go", "build", "-ldflags=-s -w", "-o", program, "./cmd/skerry")
-	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
+	// Linked on the same file system, the program takes its place at once, and other tests that run it see no gap.
+	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0", "GOTMPDIR="+filepath.Dir(program))
+	if err := os.MkdirAll(filepath.Dir(program), 0o755); err != nil {
+		return "", err
+	}
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, out)
 	}

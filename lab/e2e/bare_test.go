@@ -32,7 +32,7 @@ kubeadm:
     conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 `
 
-// bare is a site of hosts without Kubernetes. They are numbered from 4, so that they can also stand beside the lab's cluster.
+// bare is a site of hosts without Kubernetes. Tests take host5 to host9, and so can run beside those of the lab's cluster.
 type bare struct {
 	*site
 	bundle, config, sshConfig, kubeconfig string

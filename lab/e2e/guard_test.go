@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -24,7 +25,13 @@ func (p *pressed) events(args ...string) string {
 func TestGuardOnAHostWithItsOwnKernelAndSwap(t *testing.T) {
 	p := enterPressed(t)
 	p.guard()
-	status := p.skerry.OK(t, "guard", "status").Stdout()
+	var status string
+	kubetest.Eventually(t, "the emulated host to answer", func() error {
+		if status = p.skerry.OK(t, "guard", "status").Stdout(); strings.Contains(status, "does not answer") {
+			return errors.New(status)
+		}
+		return nil
+	})
 	testenv.Contains(t, status, "host1", vm, "calm")
 	testenv.Lacks(t, status, vm+": ", vm+",") // nothing weakens it there
 
@@ -50,7 +57,7 @@ func TestGuardOnAHostWithItsOwnKernelAndSwap(t *testing.T) {
 	testenv.Equal(t, p.innocentsHarmed(), 0)
 }
 
-func TestSoakALeakIsEvictedBeforeTheKernelKills(t *testing.T) {
+func TestSoakGuardEvictsALeakBeforeTheKernelKills(t *testing.T) {
 	testenv.Soak(t)
 	all, clean := enterPressed(t), 0
 	for run := range 10 {
@@ -69,7 +76,7 @@ func TestSoakALeakIsEvictedBeforeTheKernelKills(t *testing.T) {
 	}
 }
 
-func TestSoakIdlePagesAndACappedPodAreLeftAlone(t *testing.T) {
+func TestSoakGuardLeavesIdlePagesAndACappedPodAlone(t *testing.T) {
 	testenv.Soak(t)
 	all := enterPressed(t)
 	all.guard()
@@ -96,7 +103,7 @@ func TestSoakIdlePagesAndACappedPodAreLeftAlone(t *testing.T) {
 	}
 }
 
-func TestSoakWithoutAKubeletTheLocalKillSparesTheSandbox(t *testing.T) {
+func TestSoakGuardWithoutAKubeletKillsLocallyAndSparesTheSandbox(t *testing.T) {
 	testenv.Soak(t)
 	p := enterPressed(t)
 	p.guard("--kill-after=8s")

@@ -75,8 +75,8 @@ func TestAfterOneDeployTheClusterLooksAfterItsImages(t *testing.T) {
 	}
 	works("host4")
 	s.powerOff("host2")
-	works("host9")
-	s.skerry.OK(t, "status").Says("host2  down", helloImage+"  ", "host1, host3, host4 and 1 more")
+	works("host10")
+	s.skerry.OK(t, "status").Says("host2   down", helloImage+"  ", "host1, host10, host3 and 1 more")
 }
 
 // The Node stays, with its labels and the record of its agent's pod. The host behind it has an empty disk.

@@ -107,11 +107,27 @@ func (h Host) joinCgroups(pid int) error {
 				}
 			}
 		}
+		if h.emulated() {
+			if err := favour(group); err != nil {
+				return err
+			}
+		}
 		if err := os.WriteFile(filepath.Join(group, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// favour gives a group a hundred times the usual share of the processors. An emulator uses little more than one, and
+// needs all of it. Making other work nice would not do, since that counts only within a cgroup.
+func favour(group string) error {
+	for name, weight := range map[string]string{"cpu.shares": "102400", "cpu.weight": "10000"} {
+		if path := filepath.Join(group, name); unix.Access(path, unix.F_OK) == nil {
+			return os.WriteFile(path, []byte(weight), 0)
+		}
+	}
+	return nil // a hierarchy of cgroup v1 for something else
 }
 
 // removeCgroups succeeds once the host's last process has ended.

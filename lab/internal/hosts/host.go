@@ -19,7 +19,7 @@ import (
 )
 
 // MaxHosts is the number of addresses and pod ranges that the lab sets aside.
-const MaxHosts = 9
+const MaxHosts = 10
 
 // Host is one machine of a lab.
 type Host struct {
@@ -91,10 +91,15 @@ func (h Host) Create(ctx context.Context, disk Disk) error {
 	return h.createOverlay(ctx, layers)
 }
 
+func (h Host) emulated() bool {
+	_, err := os.Stat(h.path("disk"))
+	return err == nil
+}
+
 // Boot turns the host on and waits for its sshd.
 func (h Host) Boot(ctx context.Context) error {
 	start := h.startNamespaces
-	if _, err := os.Stat(h.path("disk")); err == nil {
+	if h.emulated() {
 		start = h.startEmulator
 	}
 	if err := start(ctx); err != nil {
