@@ -78,7 +78,8 @@ func TestSoakUpFromAnUnpackedArchiveAsAPluginOfKubectl(t *testing.T) {
 	s.skerry.OK(t, "version").Says("skerry " + krew.Spec.Version)
 	both := filepath.Join(home, "both.skerry")
 	s.skerry.OK(t, "pack", both, "--offline", "--platform=linux/amd64,linux/arm64", "--from", s.forBothArchitectures())
-	s.skerry.OK(t, "inspect", both, "-o", "json").Says(`"arch": "amd64"`, `"arch": "arm64"`)
+	other := map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH] // for its own, the program is the agent
+	s.skerry.OK(t, "inspect", both, "-o", "json").Says(`"linux/amd64"`, `"linux/arm64"`, `"arch": "`+other+`"`)
 
 	s.packSite(testenv.Kubernetes, "", helloSite, s.helloApp()...)
 	s.list("hosts: [{ssh: host5}]")
