@@ -139,7 +139,8 @@ func TestEveryNodeTainted(t *testing.T) {
 }
 
 // The bundle brings the pod network, and the Services of kube-proxy lead nowhere meanwhile.
-func TestNoPodNetworkAndNoKubeProxy(t *testing.T) {
+func TestSoakNoPodNetworkAndNoKubeProxy(t *testing.T) {
+	testenv.Soak(t)
 	s := untouched(t)
 	proxyOn := func(selector string) {
 		s.kubectl("-n", "kube-system", "patch", "daemonset/kube-proxy", "-p", `{"spec":{"template":{"spec":{"nodeSelector":{"e2e":`+selector+`}}}}}`)

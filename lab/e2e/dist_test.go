@@ -10,6 +10,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"skerry.dev/skerry/internal/clitest"
 	"skerry.dev/skerry/internal/imagetest"
 	"skerry.dev/skerry/internal/testenv"
 	"skerry.dev/skerry/lab/internal/cache"
@@ -25,21 +26,23 @@ func shell(t testing.TB, dir, script string, env ...string) string {
 	return out
 }
 
-// clone returns a clone, made through a URL, of a repository that has this checkout's files as they are now.
-func clone(t testing.TB, name string) string {
+// clone makes dir a clone, through a URL, of a repository that has this checkout's files as they are now.
+func clone(t testing.TB, dir string) string {
 	shell(t, scratch, `if [ ! -d origin ]; then
 			git init -q --bare origin
 			git -C "$SOURCE" --git-dir="$PWD/origin" --work-tree=. add -A
 			git --git-dir=origin --work-tree="$SOURCE" -c user.name=test -c user.email=test@example.com commit -qm all
 		fi
-		[ -d "$NAME" ] || git clone -q "file://$PWD/origin" "$NAME"`, "SOURCE="+cache.Source(), "NAME="+name)
-	return filepath.Join(scratch, name)
+		rm -rf "$DIR"
+		git clone -q "file://$PWD/origin" "$DIR"`, "SOURCE="+cache.Source(), "DIR="+dir)
+	return dir
 }
 
 // goInstall is the README's `go install`, which links against libc. It gets no version, so that it is no newer than the usual build.
+// The clone is always in one place, since Go's cache knows a package by its folder.
 func goInstall(t testing.TB) string {
-	dir := filepath.Join(scratch, "installed")
-	shell(t, clone(t, "clone"), "go install -buildvcs=false ./cmd/skerry", "CGO_ENABLED=1", "GOBIN="+dir)
+	dir := filepath.Join(filepath.Dir(clitest.Build(t)), "installed")
+	shell(t, clone(t, filepath.Join(dir, "clone")), "go install -buildvcs=false ./cmd/skerry", "CGO_ENABLED=1", "GOBIN="+dir)
 	return filepath.Join(dir, "skerry")
 }
 
@@ -56,7 +59,7 @@ func TestSoakUpFromAnUnpackedArchiveAsAPluginOfKubectl(t *testing.T) {
 	testenv.Soak(t)
 	s := enterBare(t, "host5")
 	dist := func(name string) string {
-		shell(t, clone(t, name), "make dist PLATFORMS=linux/"+runtime.GOARCH)
+		shell(t, clone(t, filepath.Join(scratch, name)), "make dist PLATFORMS=linux/"+runtime.GOARCH)
 		return filepath.Join(scratch, name, "dist")
 	}
 	first, second, home := dist("clone"), dist("another-clone"), t.TempDir()

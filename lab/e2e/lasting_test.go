@@ -80,7 +80,8 @@ func TestAfterOneDeployTheClusterLooksAfterItsImages(t *testing.T) {
 }
 
 // The Node stays, with its labels and the record of its agent's pod. The host behind it has an empty disk.
-func TestANodeRebuiltUnderItsOldNameGetsTheAgentAndTheImages(t *testing.T) {
+func TestSoakANodeRebuiltUnderItsOldNameGetsTheAgentAndTheImages(t *testing.T) {
+	testenv.Soak(t)
 	s := enter(t)
 	s.addHost("host4")
 	name, archive := s.fresh("latest")
@@ -140,7 +141,8 @@ func TestOldImagesAreUnpinnedAndTheLastHealthyOneStaysForARollback(t *testing.T)
 }
 
 // The kubelet is told to collect every image that is not in use. It does so when it starts.
-func TestImageCollectionTakesWhatIsUnpinnedAndLeavesOurs(t *testing.T) {
+func TestSoakImageCollectionTakesWhatIsUnpinnedAndLeavesOurs(t *testing.T) {
+	testenv.Soak(t)
 	s := enter(t)
 	s.addHost("host4")
 	ours, oursArchive := s.fresh("1")

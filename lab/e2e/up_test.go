@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -233,27 +234,35 @@ func TestUpWithTheBundlesCNIAnEndpointAndSomeoneElsesRuntime(t *testing.T) {
 	testenv.Contains(t, s.on("host6", "cat /etc/containerd/config.toml; containerd --version; systemctl is-active containerd"), "# theirs", " 1.6.", "\nactive")
 }
 
+// Two pairs of hosts take the steps in turn.
 func TestSoakUpFinishesAfterAKillAtEachStep(t *testing.T) {
 	testenv.Soak(t)
-	s := enterBare(t)
-	s.packSite(testenv.Kubernetes, "", helloSite, s.helloApp()...)
-	s.list("hosts: [{ssh: host5, role: control-plane}, {ssh: host6}]")
-	for n, more := 1, true; more; n++ {
-		s.freshHosts("host5", "host6")
-		more = s.killAfter(func(steps []string) bool { return len(steps) >= n })
-		s.up()
-		testenv.Equal(t, s.up(), "")
-		s.servesHello("host5")
+	var taken atomic.Int64
+	for plane, worker := range map[string]string{"host5": "host6", "host7": "host8"} {
+		t.Run(plane, func(t *testing.T) {
+			s := enterBare(t)
+			s.packSite(testenv.Kubernetes, "", helloSite, s.helloApp()...)
+			s.list("hosts: [{ssh: " + plane + ", role: control-plane}, {ssh: " + worker + "}]")
+			t.Parallel()
+			for more := true; more; {
+				n := int(taken.Add(1))
+				s.freshHosts(plane, worker)
+				more = s.killAfter(func(steps []string) bool { return len(steps) >= n })
+				s.up()
+				testenv.Equal(t, s.up(), "")
+				s.servesHello(plane)
+			}
+		})
 	}
 }
 
 func TestSoakUpKeepsSwapAndLetsPodsUseItOnCgroupV2(t *testing.T) {
 	testenv.Soak(t)
 	s := enterBare(t, "host5")
-	t.Cleanup(func() { labDo(t, "remove", vm) })
-	labDo(t, "add", "-bare", "-emulated", vm)
+	t.Cleanup(func() { labDo(t, "remove", "host6") })
+	labDo(t, "add", "-bare", "-emulated", "host6")
 	s.packSite(testenv.Kubernetes, "", "")
-	s.list("hosts: [{ssh: host5, role: control-plane}, {ssh: " + vm + "}]")
+	s.list("hosts: [{ssh: host5, role: control-plane}, {ssh: host6}]")
 	s.up()
-	testenv.Contains(t, s.on(vm, "cat /proc/swaps /var/lib/kubelet/config.yaml"), "/dev/vdb", "swapBehavior: LimitedSwap")
+	testenv.Contains(t, s.on("host6", "cat /proc/swaps /var/lib/kubelet/config.yaml"), "/dev/vdb", "swapBehavior: LimitedSwap")
 }
