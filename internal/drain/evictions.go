@@ -137,20 +137,14 @@ func (d *nodeDrain) ask(ctx context.Context, node *corev1.Node, t *tracked, budg
 	}
 	t.asked, t.asking, t.askedVersion, t.budgets = true, true, t.ResourceVersion, len(d.guarding(t.Pod))
 	d.inFlight++
-	turn := make(chan struct{}, 1)
 	if budget != nil {
-		d.asking[budget.UID], turn = true, d.turn(budget.UID)
+		d.asking[budget.UID] = true
 	}
 	pod, request := t.Pod, d.request(node)
 	d.requests.Go(func() {
 		a := answer{pod: t, budget: budget}
-		select {
-		case turn <- struct{}{}:
-			a.Answer, a.err = evict.Send(ctx, d.client, pod, request)
-			<-turn
-			d.answers <- a // it has room for all that are in flight
-		case <-ctx.Done():
-		}
+		a.Answer, a.err = d.evict(ctx, pod, budget, request)
+		d.answers <- a // it has room for all that are in flight
 	})
 }
 

@@ -80,11 +80,11 @@ type cluster struct {
 	budgetIndex evict.Budgets // nil when a budget has come, gone or changed its selector
 	budgetSpecs map[types.UID]int64
 	daemonSets  map[string]bool
-	turns       map[types.UID]chan struct{} // one eviction at a time for each budget
+	gates       map[types.UID]*gate
 }
 
 func observe(ctx context.Context, client *kube.Client, pageSize int64) (*cluster, error) {
-	c := &cluster{client: client, budgetSpecs: map[types.UID]int64{}, daemonSets: map[string]bool{}, turns: map[types.UID]chan struct{}{}}
+	c := &cluster{client: client, budgetSpecs: map[types.UID]int64{}, daemonSets: map[string]bool{}, gates: map[types.UID]*gate{}}
 	all, core := kube.Filter{PageSize: pageSize}, client.CoreV1()
 	var group errgroup.Group
 	group.Go(func() (err error) {
@@ -202,16 +202,6 @@ func (c *cluster) guarding(pod *corev1.Pod) (budgets []*policyv1.PodDisruptionBu
 		}
 	}
 	return budgets
-}
-
-// turn returns a budget's lock. Evictions that race for one budget collide on the server, which then sleeps for half a second.
-func (c *cluster) turn(budget types.UID) chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.turns[budget] == nil {
-		c.turns[budget] = make(chan struct{}, 1)
-	}
-	return c.turns[budget]
 }
 
 func (c *cluster) podsOn(node string) []*corev1.Pod { return sortPods(c.pods.Group(kube.OnNode(node))) }

@@ -18,10 +18,12 @@ import (
 	"skerry.dev/skerry/internal/testenv"
 )
 
+var readyPod = &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}}
+
 func TestAClosedBudgetIsAskedAboutOnceAMinute(t *testing.T) {
 	budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{UID: "b", ResourceVersion: "1"}}
 	d := &nodeDrain{refusedAt: map[types.UID]string{}}
-	pod := &tracked{Pod: &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}}}
+	pod := &tracked{Pod: readyPod}
 	pod.budgets = 1
 	requests := 0
 	for elapsed := time.Duration(0); elapsed < time.Hour; elapsed += pod.retryIn {
@@ -33,6 +35,40 @@ func TestAClosedBudgetIsAskedAboutOnceAMinute(t *testing.T) {
 	testenv.Equal(t, requests, 64)
 	budget.Status.DisruptionsAllowed = 1
 	testenv.Equal(t, d.hasOpened(pod, []*policyv1.PodDisruptionBudget{budget}), true)
+}
+
+func TestABudgetThatWeHaveUsedUpIsNotAskedUntilItOpens(t *testing.T) {
+	var g gate
+	start := time.Now()
+	for i, row := range []struct {
+		version string
+		allowed int32
+		after   time.Duration
+		pod     *corev1.Pod
+		server  evict.Answer
+		sent    bool
+	}{
+		{"1", 0, 0, readyPod, evict.NoBudget, true}, // an operator may be waiting to see this
+		{"2", 2, 0, readyPod, evict.Refused, true},
+		{"2", 2, 0, readyPod, evict.Accepted, true},
+		{"2", 2, 0, readyPod, evict.Accepted, true},
+		{"2", 2, 0, readyPod, evict.NoBudget, false}, // the watch is behind
+		{"4", 0, time.Second, readyPod, evict.NoBudget, false},
+		{"4", 0, time.Second, &corev1.Pod{}, evict.Accepted, true},
+		{"5", 1, time.Second, readyPod, evict.Accepted, true},
+		{"5", 1, time.Minute, readyPod, evict.NoBudget, false},
+		{"5", 1, time.Minute + time.Second, readyPod, evict.Accepted, true},
+	} {
+		budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{ResourceVersion: row.version}, Status: policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: row.allowed}}
+		sent := false
+		got, _ := g.pass(budget, row.pod, start.Add(row.after), func() (evict.Answer, error) {
+			sent = true
+			return row.server, nil
+		})
+		if got != row.server || sent != row.sent {
+			t.Errorf("row %d: the answer is %d, and sent is %t", i, got, sent)
+		}
+	}
 }
 
 // largeCluster has 30 pods on each node, in apps of 10. Half the apps have a budget, and a tenth anti-affinity or spread.

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	podsPerNode = 20
-	podsPerApp  = 20
+	podsPerNode      = 20
+	podsPerApp       = 20
+	appsPerNamespace = 10
 )
 
 // populate gives each app a budget of two. The real scheduler places the pods.
@@ -26,20 +27,21 @@ func populate(b *testing.B, c *kubetest.Cluster, nodes int) {
 	for n := range nodes {
 		c.Node(b, fmt.Sprintf("node-%03d", n), func(n *corev1.Node) { n.Labels["pool"] = "all" })
 	}
-	namespace, apps := c.Namespace(b), nodes*podsPerNode/podsPerApp
 	var objects []string
-	for n := range apps {
+	for n := range appsPerNamespace {
 		name := fmt.Sprint("app-", n)
 		objects = append(objects, strings.ReplaceAll(deployment(name, podsPerApp, "", "containers: [{name: c, image: app, resources: {requests: {cpu: 50m, memory: 100Mi}}}]"), "$POOL,", ""),
 			fmt.Sprintf("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %s}, spec: {selector: {matchLabels: {app: %[1]s}}, maxUnavailable: 2}}", name))
 	}
-	c.Create(b, namespace, strings.Join(objects, "\n---\n"))
-	kubetest.AwaitWithin(b, 10*kubetest.Patience, "every pod", c.PolicyV1().PodDisruptionBudgets(namespace), kube.Filter{}, func(budgets []*policyv1.PodDisruptionBudget) bool {
+	for range nodes * podsPerNode / podsPerApp / appsPerNamespace {
+		c.Create(b, c.Namespace(b), strings.Join(objects, "\n---\n"))
+	}
+	kubetest.AwaitWithin(b, 10*kubetest.Patience, "every pod", c.PolicyV1().PodDisruptionBudgets(""), kube.Filter{}, func(budgets []*policyv1.PodDisruptionBudget) bool {
 		healthy := 0
 		for _, budget := range budgets {
 			healthy += int(budget.Status.CurrentHealthy)
 		}
-		return healthy == apps*podsPerApp
+		return healthy == nodes*podsPerNode
 	})
 }
 
@@ -58,6 +60,7 @@ func BenchmarkPlanAndRollOverEveryNode(b *testing.B) {
 				b.ReportMetric(busy.Seconds(), name+"-cpu-s")
 				b.ReportMetric(peak, name+"-MiB")
 				b.ReportMetric(float64(len(proxy.Requests(""))), name+"-requests")
+				b.ReportMetric(float64(len(proxy.Requests("/eviction"))), name+"-evictions")
 				return clitest.JSON[drain.Result](run.Exits(0))
 			}
 			testenv.Equal(b, len(measure("plan", "drain", "--dry-run").Plan.Nodes), nodes)
