@@ -22,6 +22,21 @@ func (p *pressed) events(args ...string) string {
 	return p.kubectl(append([]string{"get", "events", "-o", `jsonpath={range .items[*]}{.reason}: {.message}{"\n"}{end}`}, args...)...)
 }
 
+func (p *pressed) awaitEviction(hog *corev1.Pod) {
+	kubetest.AwaitWithin(p.t, vmPatience, "the eviction's event", p.CoreV1().Events(p.space), kube.Filter{Fields: "reason=Evicted,involvedObject.name=" + hog.Name},
+		func(events []*corev1.Event) bool { return len(events) > 0 })
+	testenv.Contains(p.t, p.events("-n", p.space, "--field-selector=involvedObject.name="+hog.Name), "Evicted: Evicted "+p.space+"/"+hog.Name, "stalled", "Ranking: 1. ")
+}
+
+// replaceGuard deletes the guard's pod, and shows that the taint is left to its successor.
+func (p *pressed) replaceGuard() {
+	ours := kube.Filter{Labels: kube.ComponentLabel + "=" + guard.Component, Fields: "spec.nodeName=" + vm}
+	old := p.kubectl("-n", kube.Namespace, "delete", "pod", "-l", ours.Labels, "--field-selector="+ours.Fields, "--wait=false", "-o", "name")
+	kubetest.AwaitWithin(p.t, vmPatience, "a new guard", p.CoreV1().Pods(kube.Namespace), ours,
+		func(pods []*corev1.Pod) bool { return len(pods) == 1 && "pod/"+pods[0].Name != old })
+	testenv.Contains(p.t, p.kubectl("get", "node", vm, "-o", "jsonpath={.spec.taints[*].key}"), guard.Taint.Key)
+}
+
 func TestGuardOnAHostWithItsOwnKernelAndSwap(t *testing.T) {
 	p := enterPressed(t)
 	p.guard()
@@ -37,23 +52,27 @@ func TestGuardOnAHostWithItsOwnKernelAndSwap(t *testing.T) {
 
 	hog := p.start(hotSet, time.Hour)
 	p.awaitTaint(true)
-	p.awaitGone(hog)
-	testenv.Contains(t, p.events("-n", p.space, "--field-selector=involvedObject.name="+hog.Name), "Evicted: Evicted "+p.space+"/"+hog.Name, "stalled", "Ranking: 1. ")
+	p.awaitEviction(hog)
 	testenv.Contains(t, p.events("--field-selector=involvedObject.name="+vm), "MemoryPressure: Tainted the node")
+	p.replaceGuard()
+	p.awaitGone(hog)
 	p.awaitTaint(false)
 	testenv.Equal(t, p.innocentsHarmed(), 0)
+}
 
-	// A budget holds the hog, so that the work is still undone when the guard's pod goes.
+// A budget holds the hog, so that the eviction too is still undone when the guard's pod goes.
+func TestSoakGuardThatIsReplacedDuringThrashingEvicts(t *testing.T) {
+	testenv.Soak(t)
+	p := enterPressed(t)
+	p.guard()
 	p.Create(t, p.space, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: hold}, spec: {minAvailable: 1, selector: {matchLabels: {app: hog}}}}`)
-	hog = p.start(hotSet, time.Hour)
+	hog := p.start(hotSet, time.Hour)
 	p.awaitTaint(true)
-	p.kubectl("-n", kube.Namespace, "delete", "pod", "-l", kube.ComponentLabel+"="+guard.Component, "--field-selector=spec.nodeName="+vm, "--wait=false")
-	kubetest.AwaitWithin(t, vmPatience, "a new guard", p.CoreV1().Pods(kube.Namespace), kube.Filter{Labels: kube.ComponentLabel + "=" + guard.Component, Fields: "spec.nodeName=" + vm},
-		func(pods []*corev1.Pod) bool { return len(pods) == 1 && pods[0].DeletionTimestamp == nil })
+	p.replaceGuard()
 	p.kubectl("-n", p.space, "delete", "pdb/hold")
+	p.awaitEviction(hog)
 	p.awaitGone(hog)
 	p.awaitTaint(false)
-	testenv.Contains(t, p.events("-n", p.space, "--field-selector=involvedObject.name="+hog.Name), "Evicted: Evicted")
 	testenv.Equal(t, p.innocentsHarmed(), 0)
 }
 

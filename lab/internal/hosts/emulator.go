@@ -31,7 +31,7 @@ func (h Host) createImage(ctx context.Context, layers []string) error {
 }
 
 // startEmulator uses software emulation, which also works inside a virtual machine. It has no speculation to mitigate,
-// and precise timers would cost it five times the interrupts.
+// precise timers would cost it five times the interrupts, and Debian's kernel would clear each page twice.
 func (h Host) startEmulator(ctx context.Context) error {
 	if err := h.lab.ip(ctx, "tuntap add "+h.Name()+" mode tap", "link set "+h.Name()+" up master br0"); err != nil {
 		return err
@@ -40,7 +40,7 @@ func (h Host) startEmulator(ctx context.Context) error {
 		"qemu-system-x86_64", "-accel", "tcg", "-m", "1024", "-nographic", "-no-reboot",
 		"-kernel", h.lab.Cache.Path(cache.Kernel, "vmlinuz"),
 		"-initrd", h.lab.Cache.Path(cache.Kernel, "initrd"),
-		"-append", fmt.Sprintf("quiet mitigations=off highres=off console=ttyS0 address=%s/24 gateway=%s", h.Address(), Desk)+
+		"-append", fmt.Sprintf("quiet mitigations=off highres=off init_on_alloc=0 console=ttyS0 address=%s/24 gateway=%s", h.Address(), Desk)+
 			" systemd.mask=serial-getty@ttyS0.service systemd.mask=timers.target",
 		"-drive", "if=virtio,format=raw,file="+h.path("disk"),
 		"-drive", "if=virtio,format=raw,file="+h.path("swap"),
