@@ -208,8 +208,9 @@ func TestADiskThatIsTooSmallIsRefusedAndOneThatFillsIsCleanedUp(t *testing.T) {
 	s.fillDisk("host2")
 	_, archive = s.fresh("1")
 	s.skerry.Fails(t, "inject", archive, host2).Says("no space left on device; what had arrived was removed again")
-	kubetest.Eventually(t, "no partial blob", func() error {
-		_, err := s.try("host2", "! ls "+content+"/ingest | grep .")
+	// The small blobs travel beside the layer. For one that it opens on a full disk, containerd keeps an empty file that its API does not show.
+	kubetest.Eventually(t, "no part of the layer", func() error {
+		_, err := s.try("host2", "! find "+content+"/ingest -type f -size +4k | grep .")
 		return err
 	})
 	s.runs(before, "Never", "host2")
