@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -165,12 +164,7 @@ func (s *bare) killOnTheWay(gap func() int) (kills int) {
 }
 
 // helloApp is the demo application, with a budget, and its two pods kept apart where they can be.
-func (s *bare) helloApp() []string {
-	app, err := os.ReadFile(cache.Source("examples/hello/app/hello.yaml"))
-	testenv.Must(s.t, err)
-	return []string{"app.yaml", string(app) + `---
-{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: hello, namespace: hello}, spec: {minAvailable: 1, selector: {matchLabels: {app: hello}}}}`}
-}
+func (s *bare) helloApp() []string { return []string{"app.yaml", s.helloWithBudget()} }
 
 const helloSite = "name: hello\nmanifests: [app.yaml]\nimages: [busybox:1.35]\n"
 

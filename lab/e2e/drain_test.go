@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -39,16 +38,13 @@ func (s *site) awaitBudget(namespace string, healthy int32) {
 func TestSurgeDrainsASingleReplicaWithNoFailedRequest(t *testing.T) {
 	s := enter(t)
 	s.clearAtEnd("hello")
-	app, err := os.ReadFile(cache.Source("examples/hello/app/hello.yaml"))
-	testenv.Must(t, err)
-	single := testenv.File(t, "app.yaml", strings.Replace(string(app), "replicas: 2", "replicas: 1", 1)+`---
-{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: hello, namespace: hello}, spec: {minAvailable: 1, selector: {matchLabels: {app: hello}}}}`)
+	single := testenv.File(t, "app.yaml", strings.Replace(s.helloWithBudget(), "replicas: 2", "replicas: 1", 1))
 	s.onHost2(func() { s.skerry.OK(t, "deploy", s.pack("-f", single, "--from", s.hello())) })
 	s.awaitBudget("hello", 1)
 	s.skerry.Start(t, "drain", "host2", "--dry-run").Exits(3).Says("budget hello/hello needs 1 of 1 pods", "run with --surge")
 
 	answers := map[bool]int{} // by whether host3 answered
-	for _, answer := range s.steadyRequests("http://"+s.host("host1").Address()+":30080/", func() { s.skerry.OK(t, "drain", "host2", "--surge") }) {
+	for _, answer := range s.steadyRequests("host1", func() { s.skerry.OK(t, "drain", "host2", "--surge") }) {
 		answers[strings.Contains(answer, "on host3")]++
 	}
 	t.Logf("%d answers from host2, %d from host3", answers[false], answers[true])

@@ -5,8 +5,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -269,48 +266,4 @@ func (s *site) boot(name string) {
 		_, err := s.try(name, "iptables -t nat -S KUBE-SERVICES | grep -q kubernetes")
 		return err
 	})
-}
-
-var web = http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-
-func get(ctx context.Context, url string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return "", err
-	}
-	response, err := web.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %s", url, response.Status)
-	}
-	return string(body), err
-}
-
-// steadyRequests asks fifty times a second while work runs, and returns the answers. Any that fails, fails the test.
-func (s *site) steadyRequests(url string, work func()) (answers []string) {
-	t := s.t
-	kubetest.Eventually(t, "the first answer", func() error {
-		_, err := get(t.Context(), url)
-		return err
-	})
-	load, stop := context.WithCancel(t.Context())
-	var requests sync.WaitGroup
-	defer requests.Wait()
-	defer stop()
-	requests.Go(func() {
-		for tick := time.Tick(20 * time.Millisecond); load.Err() == nil; <-tick {
-			answer, err := get(t.Context(), url)
-			if answers = append(answers, answer); err != nil {
-				t.Errorf("a request failed: %v", err)
-			}
-		}
-	})
-	work()
-	stop()
-	requests.Wait()
-	return answers
 }

@@ -82,6 +82,7 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 		testenv.Contains(t, s.kubectl("config", "view"), "https://elsewhere", "current-context: skerry-2")
 		testenv.Contains(t, s.kubectl("get", "nodes", "-o", "jsonpath={range .items[*]}{.metadata.name} {.status.addresses[0].address} {.metadata.labels.rack} {.spec.taints[*].key};{end}"),
 			"host5 10.77.0.15  node-role.kubernetes.io/control-plane;", "host6 10.77.0.16 a slow;", "host7 10.77.0.17  ;")
+		testenv.Lacks(t, s.on("host6", "journalctl -u kubelet"), "Unable to read config path")
 		testenv.Equal(t, s.on("host6", "ls /etc/gpu-ready; ctr images ls -q | grep pause:"), "/etc/gpu-ready\nregistry.k8s.io/pause:3.10")
 		testenv.Equal(t, s.on("host6", "ctr containers ls | grep -o 'registry.k8s.io/pause[^ ]*' | sort -u"), "registry.k8s.io/pause:3.10") // containerd's own choice is 3.10.2
 	})
@@ -103,7 +104,7 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 	})
 	step("an upgrade fails no request", func() {
 		pack(testenv.Kubernetes)
-		answers := s.steadyRequests("http://"+s.host("host5").Address()+":30080/", func() {
+		answers := s.steadyRequests("host5", func() {
 			steps := s.up()
 			order := regexp.MustCompile(`(?s)save a backup of v1.33.4.*host5: upgrade to.*install kube-proxy.*host6: drain.*host6: return.*inner: drain.*inner: upgrade to v1.34.3`)
 			if !order.MatchString(steps) {
