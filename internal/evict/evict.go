@@ -27,6 +27,7 @@ const (
 	Namespace                // the pod's namespace is being deleted, which will take the pod
 	TwoBudgets               // the API cannot evict a pod that several budgets select
 	Forbidden                // the caller may not evict; this does not heal
+	Failed                   // the server has a fault of its own, which may pass
 )
 
 // Request says how to remove a pod.
@@ -73,6 +74,8 @@ func classify(err error) Answer {
 		return Forbidden
 	case !answered || kube.Transient(err) || apierrors.IsConflict(err):
 		return Busy
+	case apierrors.IsInternalError(err):
+		return Failed
 	}
 	return Refused
 }

@@ -174,6 +174,9 @@ func (a *actor) end(ctx context.Context, at time.Time, step ladder.Step, why str
 		a.say(victim.Pod, "Evicted", did+". The node is "+why)
 	case evict.Busy:
 		a.complain(err)
+	case evict.Failed:
+		a.complain(err)
+		a.ladder.Failed(at)
 	default:
 		a.ladder.Refused(at)
 		a.metrics.refusals.Add(1)

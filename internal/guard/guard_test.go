@@ -133,6 +133,28 @@ func TestABudgetIsOverriddenOnlyInAConfiguredEmergency(t *testing.T) {
 	s.hasEvicted("held", "next")
 }
 
+func TestOnlyAServerFaultThatLastsMakesTheNextPodGo(t *testing.T) {
+	for victim, faults := range map[string]int64{"hog": 3, "next": 1 << 30} {
+		t.Run(victim, func(t *testing.T) {
+			s := newScene(t)
+			var asked atomic.Int64
+			s.through(func(w http.ResponseWriter, r *http.Request, servers []http.Handler) {
+				if strings.HasSuffix(r.URL.Path, "/hog/eviction") && asked.Add(1) <= faults {
+					kubetest.Refuse(w, http.StatusInternalServerError, metav1.StatusReasonInternalError, "something broke")
+					return
+				}
+				servers[0].ServeHTTP(w, r)
+			})
+			s.pod("hog", 50*gib)
+			s.pod("next", 35*gib)
+			s.Thrash()
+			s.start()
+			s.run(25 * time.Second)
+			s.hasEvicted(victim)
+		})
+	}
+}
+
 func TestWithoutAnAPIServerSensingGoesOnAndTheOptInKillActs(t *testing.T) {
 	t.Run("it fails", func(t *testing.T) {
 		withoutAnAPIServer(t, func(w http.ResponseWriter, _ *http.Request) {

@@ -226,6 +226,14 @@ func (l *Ladder) Refused(at time.Time) {
 	l.forget(l.pending.uid)
 }
 
+// Failed notes that the API server failed at the victim of the last Begin. A passing fault must not cost another pod its life,
+// so only one that lasts counts as a refusal.
+func (l *Ladder) Failed(at time.Time) {
+	if at.Sub(l.pending.since) >= askAgain {
+		l.Refused(at)
+	}
+}
+
 func (l *Ladder) forget(uid types.UID) {
 	l.Evictions = slices.DeleteFunc(slices.Clone(l.Evictions), func(e Eviction) bool { return e.UID == uid })
 	l.Fruitless, l.pending = max(l.Fruitless-1, 0), nil
