@@ -2,10 +2,16 @@ package drain_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry.dev/skerry/internal/clitest"
 	"skerry.dev/skerry/internal/crashtest"
+	"skerry.dev/skerry/internal/kubetest"
 	"skerry.dev/skerry/internal/testenv"
 )
 
@@ -39,6 +45,24 @@ func TestCrashesOfASurgeDrain(t *testing.T) {
 			return nil
 		})
 		testenv.Equal(t, s.untouched(), nil)
-		return append(history.End(s.namespace), s.kubectl("get", "node", s.node, "-o", `jsonpath={.status.conditions[?(@.type=="Draining")].reason}`))
+		return append(history.End(s.namespace), s.drainingReason())
 	})
+}
+
+func TestTheLastConditionOutlastsAServerFault(t *testing.T) {
+	s := newScene(t)
+	var asked atomic.Int64
+	faulty := s.Proxy(t, func(w http.ResponseWriter, r *http.Request, servers []http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/status") && asked.Add(1) <= 3 {
+			kubetest.Refuse(w, http.StatusInternalServerError, metav1.StatusReasonInternalError, "something broke")
+			return
+		}
+		servers[0].ServeHTTP(w, r)
+	})
+	clitest.Skerry{Program: clitest.Build(t), Kubeconfig: faulty.Kubeconfig}.OK(t, "drain", s.node)
+	testenv.Equal(t, s.drainingReason(), "Drained")
+}
+
+func (s *scene) drainingReason() string {
+	return s.kubectl("get", "node", s.node, "-o", `jsonpath={.status.conditions[?(@.type=="Draining")].reason}`)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry.dev/skerry/internal/event"
@@ -20,6 +21,9 @@ const conditionType corev1.NodeConditionType = "Draining"
 
 // publishEvery bounds how often the node's condition is written.
 const publishEvery = 2 * time.Second
+
+// lastTries at the final condition take about five seconds.
+const lastTries = 8
 
 // Group is the remaining pods that have one cause.
 type Group struct {
@@ -117,7 +121,7 @@ func (r *reporter) publish(ctx context.Context) {
 			return false, nil
 		}
 		published = message
-		r.setCondition(ctx, corev1.ConditionTrue, "Draining", message)
+		_ = r.setCondition(ctx, corev1.ConditionTrue, "Draining", message)
 		for _, g := range current {
 			if cause := string(g.Cause) + g.Detail; !announced[cause] && g.Cause != Evicting {
 				announced[cause] = true
@@ -138,15 +142,23 @@ func (r *reporter) finish(ctx context.Context, who string, err error) {
 		eventType, reason, message = corev1.EventTypeWarning, "DrainStopped", strings.Join(strings.Fields(err.Error()), " ")
 	}
 	r.since = metav1.Now()
-	r.setCondition(ctx, corev1.ConditionFalse, reason, message)
+	// No later write would mend this one, and the node would say for ever that it is being drained.
+	var backoff kube.Backoff
+	for range lastTries {
+		err := r.setCondition(ctx, corev1.ConditionFalse, reason, message)
+		if !kube.Transient(err) && !apierrors.IsInternalError(err) || backoff.Wait(ctx, nil) != nil {
+			break
+		}
+	}
 	_ = r.client.Announce(ctx, kube.NodeReference(r.node), eventType, reason, message)
 }
 
-func (r *reporter) setCondition(ctx context.Context, status corev1.ConditionStatus, reason, message string) {
+func (r *reporter) setCondition(ctx context.Context, status corev1.ConditionStatus, reason, message string) error {
 	condition, _ := json.Marshal(corev1.NodeCondition{ // plain data
 		Type: conditionType, Status: status, Reason: reason, Message: message, LastHeartbeatTime: metav1.Now(), LastTransitionTime: r.since,
 	})
-	_, _ = r.client.CoreV1().Nodes().PatchStatus(ctx, r.node, fmt.Appendf(nil, `{"status":{"conditions":[%s]}}`, condition))
+	_, err := r.client.CoreV1().Nodes().PatchStatus(ctx, r.node, fmt.Appendf(nil, `{"status":{"conditions":[%s]}}`, condition))
+	return err
 }
 
 func clearCondition(ctx context.Context, client *kube.Client, node string) {
