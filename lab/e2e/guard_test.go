@@ -99,11 +99,15 @@ func TestSoakGuardLeavesIdlePagesAndACappedPodAlone(t *testing.T) {
 	testenv.Soak(t)
 	all := enterPressed(t)
 	all.guard()
-	for l, loaded := range map[load]func(sense.Usage) bool{
-		idleSet: func(u sense.Usage) bool { return u.Frees() > 790<<20 && u.Swap > 50<<20 },
-		churn:   func(u sense.Usage) bool { return u.Stall > 3*time.Second && u.LimitHits > 1000 },
+	// The idle load comes last. Its deletion wakes the daemons that it pushed into swap, and that can be pressure enough for a taint.
+	for _, c := range []struct {
+		load   load
+		loaded func(sense.Usage) bool
+	}{
+		{churn, func(u sense.Usage) bool { return u.Stall > 3*time.Second && u.LimitHits > 1000 }},
+		{idleSet, func(u sense.Usage) bool { return u.Frees() > 790<<20 && u.Swap > 50<<20 }},
 	} {
-		t.Run(l.name, func(t *testing.T) {
+		t.Run(c.load.name, func(t *testing.T) {
 			p := all.in(t)
 			var tainted atomic.Bool
 			_, err := kube.Watch(t.Context(), p.CoreV1().Nodes(), kube.Named(vm), func(node *corev1.Node) {
@@ -111,8 +115,8 @@ func TestSoakGuardLeavesIdlePagesAndACappedPodAlone(t *testing.T) {
 			})
 			testenv.Must(t, err)
 			tr := p.record()
-			hog := p.start(l, time.Hour)
-			tr.until(hog, "the load to be in full effect", func(u sense.Usage) bool { return loaded(u) || tainted.Load() })
+			hog := p.start(c.load, time.Hour)
+			tr.until(hog, "the load to be in full effect", func(u sense.Usage) bool { return c.loaded(u) || tainted.Load() })
 			tr.goesOn(30 * time.Second)
 			if tainted.Load() {
 				t.Fatalf("the node was tainted:\n%s", p.events("--field-selector=involvedObject.name="+vm))
