@@ -94,7 +94,8 @@ soak: tools prepare
 soak-checks: fuzz
 	SKERRY_SOAK=1 go test -p 1 -count=1 -timeout 120m -run 'Soak|Property|Crashes' ./...
 
+# Go would spend up to a minute shrinking each new input, and so all of a short run on the first.
 fuzz:
 	grep -ro '^func Fuzz[A-Za-z]*' internal | while IFS=': ' read -r file _ name; do \
-		go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) || exit; \
+		go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x || exit; \
 	done
