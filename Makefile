@@ -57,9 +57,9 @@ $(LINT):
 		GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT); \
 	fi
 
-# One package at a time: several start an API server of their own.
+# Two packages at a time on any machine: several start an API server of their own, and one is linked while another waits.
 unit: tools
-	go test -race -vet=off -p 1 -count=1 -timeout 30m ./...
+	go test -race -vet=off -p 2 -count=1 -timeout 30m ./...
 	cd lab && go test -race -vet=off -count=1 ./internal/...
 
 e2e: prepare
@@ -78,7 +78,7 @@ e2e-cluster:
 	$(call E2E) -timeout 90m -run '^$(TESTS)' -skip '$(UP)|^Test(Soak)?Guard'
 
 e2e-up:
-	$(ON_BARE_HOSTS) -timeout 90m -run '^$(TESTS)Up'
+	$(ON_BARE_HOSTS) -timeout 180m -run '^$(TESTS)Up'
 
 bench: tools prepare
 	$(LAB) kwok

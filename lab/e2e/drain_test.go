@@ -90,7 +90,8 @@ func TestAKilledSurgeIsRestoredByTheNextRun(t *testing.T) {
 	testenv.Equal(t, s.AwaitPods(t, namespace, "", 1)[0].Spec.NodeName, "host3")
 }
 
-func TestANodeThatLostPowerIsDrainedAndFreed(t *testing.T) {
+func TestSoakANodeThatLostPowerIsDrainedAndFreed(t *testing.T) {
+	testenv.Soak(t)
 	s := enter(t)
 	namespace := s.namespace()
 	s.onHost2(func() {

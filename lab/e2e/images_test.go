@@ -169,7 +169,8 @@ func TestAMirrorThatContainerdIgnoresIsReportedWithTheSetting(t *testing.T) {
 		"-n", namespace, "--node-selector", "kubernetes.io/hostname=host3").Says("pulled at every start", "IfNotPresent")
 }
 
-func TestAnotherMirrorAndTheNodesOwnImagesAreKept(t *testing.T) {
+func TestSoakAnotherMirrorAndTheNodesOwnImagesAreKept(t *testing.T) {
+	testenv.Soak(t)
 	s := enter(t)
 	const dir = "/etc/containerd/certs.d/quay.io"
 	const show = "cat " + dir + "/hosts.toml; stat -c %a " + dir + "/hosts.toml"

@@ -50,7 +50,18 @@ func (s *site) wipe(node, name string) {
 		ctr images ls | grep "$(ctr images ls | awk '$1 == "`+name+`" {print $3}')" | cut -d' ' -f1 | xargs ctr images rm --sync; kill -CONT $agent`)
 }
 
-func TestAfterOneDeployTheClusterLooksAfterItsImages(t *testing.T) {
+// looksAfterItself shows that, with no operator, a node that joins gets the demo's image, and host3 gets back a spare one that it loses.
+func (s *site) looksAfterItself(late, spare string) {
+	s.addHost(late)
+	s.awaitImage(late, helloImage, "pinned")
+	s.runs(helloImage, "Never", late)
+	s.wipe("host3", spare)
+	s.awaitImage("host3", spare, "pinned")
+	s.runs(spare, "Always", "host1", "host3", late) // containerd 2.4, 1.6 and 2.4
+}
+
+func TestSoakAfterOneDeployTheClusterLooksAfterItsImages(t *testing.T) {
+	testenv.Soak(t)
 	s := untouched(t)
 	s.clearAtEnd("hello")
 	spare, archive := s.fresh("latest")
@@ -65,17 +76,9 @@ func TestAfterOneDeployTheClusterLooksAfterItsImages(t *testing.T) {
 	}
 	testenv.Equal(t, blobs, 6) // each of two images' three, once
 
-	works := func(late string) {
-		s.addHost(late)
-		s.awaitImage(late, helloImage, "pinned")
-		s.runs(helloImage, "Never", late)
-		s.wipe("host3", spare)
-		s.awaitImage("host3", spare, "pinned")
-		s.runs(spare, "Always", "host1", "host3", late) // containerd 2.4, 1.6 and 2.4
-	}
-	works("host4")
+	s.looksAfterItself("host4", spare)
 	s.powerOff("host2")
-	works("host10")
+	s.looksAfterItself("host10", spare)
 	s.skerry.OK(t, "status").Says("host2   down", helloImage+"  ", "host1, host10, host3 and 1 more")
 }
 
@@ -111,7 +114,8 @@ func TestAPlacedImageIsPulledOnDemandAndItsLastCopyIsPointedOut(t *testing.T) {
 	testenv.Lacks(t, s.on("host3", "ctr images ls -q"), name)
 }
 
-func TestOldImagesAreUnpinnedAndTheLastHealthyOneStaysForARollback(t *testing.T) {
+func TestSoakOldImagesAreUnpinnedAndTheLastHealthyOneStaysForARollback(t *testing.T) {
+	testenv.Soak(t)
 	s := enter(t)
 	namespace, app := s.namespace(), kubetest.Unique("app")
 	var images []string
@@ -158,7 +162,8 @@ func TestSoakImageCollectionTakesWhatIsUnpinnedAndLeavesOurs(t *testing.T) {
 	s.runs(ours, "Never", "host4")
 }
 
-func TestANodeThatDiscardsUnpackedLayersStillServesThem(t *testing.T) {
+func TestSoakANodeThatDiscardsUnpackedLayersStillServesThem(t *testing.T) {
+	testenv.Soak(t)
 	s := enter(t)
 	const config = "/etc/containerd/config.toml"
 	s.change("host2", "cp "+config+` /root/saved && printf '[plugins."io.containerd.grpc.v1.cri".containerd]\ndiscard_unpacked_layers = true\n' >>`+config+" && systemctl restart containerd",

@@ -58,8 +58,11 @@ func (s *site) failOnce(how failure, limit int64) (flags []string) {
 	return []string{"--server=https://" + listener.Addr().String(), "--tls-server-name=kubernetes"}
 }
 
-func TestATransferGoesOnAtItsOffsetWhenItsStream(t *testing.T) {
-	for _, how := range []failure{dies, stalls, pauses} {
+func TestATransferGoesOnAtItsOffsetWhenItsStreamDies(t *testing.T) { resumes(t, dies) }
+
+func TestSoakATransferGoesOnAtItsOffsetWhenItsStream(t *testing.T) {
+	testenv.Soak(t)
+	for _, how := range []failure{stalls, pauses} {
 		t.Run(string(how), func(t *testing.T) { resumes(t, how) })
 	}
 }

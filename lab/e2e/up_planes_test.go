@@ -56,7 +56,8 @@ func (s *bare) through(plane string) {
 	s.attach(file)
 }
 
-func TestUpWithThreeControlPlanes(t *testing.T) {
+func TestSoakUpWithThreeControlPlanes(t *testing.T) {
+	testenv.Soak(t)
 	s := enterBare(t, "host5", "host6", "host7", "host8")
 	s.packSite(testenv.Kubernetes, "", "")
 	list := func(more string, planes ...string) {

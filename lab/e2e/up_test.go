@@ -194,7 +194,8 @@ const ownCNI = `
     env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]}]}}}}`
 
 // The endpoint is a plain forwarder at the desk. One host runs a containerd of its own.
-func TestUpWithTheBundlesCNIAnEndpointAndSomeoneElsesRuntime(t *testing.T) {
+func TestSoakUpWithTheBundlesCNIAnEndpointAndSomeoneElsesRuntime(t *testing.T) {
+	testenv.Soak(t)
 	s := enterBare(t, "host5", "host6")
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", hosts.Desk+":0")
 	testenv.Must(t, err)

@@ -1,3 +1,5 @@
+// These tests come first, since most start from a cluster without Skerry. The others then share the agents that the last one left.
+
 package e2e
 
 import (
@@ -83,27 +85,6 @@ func TestPackDeployAndUninstallWithAPlainGoInstall(t *testing.T) {
 	testenv.Lacks(t, s.kubectl("get", "namespaces,nodes", "--show-labels"), "skerry-system", "skerry.dev/agent")
 }
 
-func TestMostPodsInImagePullBackOff(t *testing.T) {
-	s := untouched(t)
-	name, archive := s.fresh("1")
-	namespace := s.namespace()
-	for _, node := range nodes {
-		for i := range 6 {
-			s.Create(t, namespace, podOn(node, fmt.Sprint(node, "-", i), fmt.Sprintf("127.0.0.1:1/absent%d:1", i), "IfNotPresent"))
-		}
-	}
-	kubetest.Await(t, "the pulls to fail", s.CoreV1().Pods(namespace), kube.Filter{}, func(pods []*corev1.Pod) bool {
-		return !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-			return !slices.ContainsFunc(pod.Status.ContainerStatuses, kube.ImageUnavailable)
-		})
-	})
-	result, run := s.inject(archive)
-	testenv.Equal(t, states(result), allDone)
-	testenv.Lacks(t, run.Output(), "absent", "cannot borrow")
-	testenv.Equal(t, result.Entry, "host2") // host1 has the control plane's taint
-	s.runs(name, "Never", nodes...)
-}
-
 func TestDonorWhoseImageIsGone(t *testing.T) {
 	s := untouched(t)
 	name, archive := s.fresh("1")
@@ -115,6 +96,7 @@ func TestDonorWhoseImageIsGone(t *testing.T) {
 	}
 	result, run := s.inject(archive)
 	testenv.Equal(t, states(result), allDone)
+	testenv.Equal(t, result.Entry, "host2") // host1 has the control plane's taint
 	for i, node := range planned.Nodes[1:] {
 		run.Says(node.Name + "  cannot borrow " + node.Donor + ": it is not on the node")
 		testenv.Lacks(t, result.Nodes[i+1].Donor, node.Donor)
@@ -122,7 +104,8 @@ func TestDonorWhoseImageIsGone(t *testing.T) {
 	s.runs(name, "Never", nodes...)
 }
 
-func TestEveryNodeTainted(t *testing.T) {
+// The cases share one first delivery, which is the slow part of each.
+func TestAKilledInjectIsFinishedOnTaintedNodesWhosePodsCannotPull(t *testing.T) {
 	s := untouched(t)
 	t.Cleanup(func() {
 		s.kubectl("taint", "nodes", "host2", "host3", "e2e-")
@@ -131,11 +114,36 @@ func TestEveryNodeTainted(t *testing.T) {
 	s.kubectl("taint", "nodes", "host2", "e2e=yes:NoExecute")
 	s.kubectl("taint", "nodes", "host3", "e2e=yes:NoSchedule")
 	s.kubectl("cordon", "host3")
+	namespace := s.namespace()
+	for _, node := range nodes {
+		for i := range 6 {
+			s.Create(t, namespace, podOn(node, fmt.Sprint(node, "-", i), fmt.Sprintf("127.0.0.1:1/absent%d:1", i), "IfNotPresent"))
+		}
+	}
+	kubetest.Await(t, "the pulls to fail", s.CoreV1().Pods(namespace), kube.Filter{}, func(pods []*corev1.Pod) bool {
+		return !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+			return !slices.ContainsFunc(pod.Status.ContainerStatuses, kube.ImageUnavailable)
+		})
+	})
+
 	name, archive := s.fresh("1")
+	loaders := kube.Filter{Labels: kube.ComponentLabel + "=loader"}
+	killed := s.skerry.Start(t, "inject", archive)
+	kubetest.Await(t, "a loader", s.CoreV1().Pods(kube.Namespace), loaders, func(pods []*corev1.Pod) bool { return len(pods) == len(nodes) })
+	killed.Kill()
 	result, run := s.inject(archive)
 	testenv.Equal(t, states(result), allDone)
+	testenv.Lacks(t, killed.Output()+run.Output(), "absent", "cannot borrow")
 	run.Says("host1  is the best node to enter through, though it is tainted NoSchedule")
+	testenv.Equal(t, s.kubectl("-n", kube.Namespace, "get", "pods", "-l", loaders.Labels, "-o", "name"), "")
 	s.runs(name, "Never", nodes...)
+}
+
+func TestANodeThatJoinsLaterGetsTheAgentAndTheImages(t *testing.T) {
+	s := enter(t)
+	spare, archive := s.fresh("latest")
+	s.inject(s.hello(), archive)
+	s.looksAfterItself("host4", spare)
 }
 
 // The bundle brings the pod network, and the Services of kube-proxy lead nowhere meanwhile.
@@ -179,7 +187,8 @@ spec:
 	s.awaitNodes(corev1.ConditionTrue, nodes...)
 }
 
-func TestANodeThatIsDownHoldsUpNoOther(t *testing.T) {
+func TestSoakANodeThatIsDownHoldsUpNoOther(t *testing.T) {
+	testenv.Soak(t)
 	s := untouched(t)
 	name, archive := s.fresh("1")
 	t.Run("while it is off", func(t *testing.T) {
@@ -203,7 +212,8 @@ func TestANodeThatIsDownHoldsUpNoOther(t *testing.T) {
 	s.runs(name, "Never", nodes...)
 }
 
-func TestAnotherAgentReplacesTheOldOneWithoutALoader(t *testing.T) {
+func TestSoakAnotherAgentReplacesTheOldOneWithoutALoader(t *testing.T) {
+	testenv.Soak(t)
 	s := enter(t)
 	name, archive := s.fresh("latest")
 	s.inject(archive, "--agent", s.skerry.Program)
@@ -223,16 +233,4 @@ func TestAnotherAgentReplacesTheOldOneWithoutALoader(t *testing.T) {
 		return nil
 	})
 	s.runs(name, "Always", nodes...)
-}
-
-func TestAnInterruptedOrKilledInjectIsFinishedByTheNext(t *testing.T) {
-	s := untouched(t)
-	name, archive := s.fresh("1")
-	loaders := kube.Filter{Labels: kube.ComponentLabel + "=loader"}
-	run := s.skerry.Start(t, "inject", archive)
-	kubetest.Await(t, "a loader", s.CoreV1().Pods(kube.Namespace), loaders, func(pods []*corev1.Pod) bool { return len(pods) == len(nodes) })
-	run.Kill()
-	s.inject(archive)
-	testenv.Equal(t, s.kubectl("-n", kube.Namespace, "get", "pods", "-l", loaders.Labels, "-o", "name"), "")
-	s.runs(name, "Never", nodes...)
 }
