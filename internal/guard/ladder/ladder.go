@@ -69,6 +69,7 @@ type Ladder struct {
 	refused      map[types.UID]time.Time
 	refusedSince time.Time // since when every victim has been refused
 	pending      *attempt
+	killed       []types.UID
 	settleUntil  time.Time // readings before it still hold the last victim's harm
 }
 
@@ -83,6 +84,7 @@ type attempt struct {
 func (l *Ladder) Next(r Reading, pods []*corev1.Pod) Step {
 	l.Evictions = slices.DeleteFunc(slices.Clone(l.Evictions), func(e Eviction) bool { return r.At.Sub(e.At).Abs() > l.Period })
 	l.Fruitless = min(l.Fruitless, len(l.Evictions)) // those of another period say nothing about this one
+	l.killed = slices.DeleteFunc(l.killed, func(uid types.UID) bool { return !l.recorded(uid) })
 	l.track(r)
 	step := Step{Ranking: Rank(r, pods)}
 	going := l.going(r, step.Ranking)
@@ -100,7 +102,9 @@ func (l *Ladder) Next(r Reading, pods []*corev1.Pod) Step {
 	if going != nil || r.At.Before(l.settleUntil) {
 		return step
 	}
-	if step.Blocked = l.blocked(r, step.Ranking); step.Blocked == "" {
+	if overdue := l.overdue(r, step.Ranking); overdue != nil {
+		step.Victim, step.Means = overdue, Kill
+	} else if step.Blocked = l.blocked(r, step.Ranking); step.Blocked == "" {
 		l.choose(r, &step)
 	}
 	return step
@@ -152,6 +156,16 @@ func (l *Ladder) going(r Reading, ranking []Candidate) *Candidate {
 		l.pending, l.settleUntil = nil, r.At.Add(window+2*Interval)
 	}
 	return found
+}
+
+// overdue returns an earlier victim that is still there, and was not killed because the pressure had let up when its time came.
+func (l *Ladder) overdue(r Reading, ranking []Candidate) *Candidate {
+	for i, c := range ranking {
+		if l.KillAfter > 0 && c.Pod.DeletionTimestamp != nil && c.Frees >= minGain(r.Total) && l.recorded(c.Pod.UID) && !slices.Contains(l.killed, c.Pod.UID) {
+			return &ranking[i]
+		}
+	}
+	return nil
 }
 
 func (l *Ladder) waitLimit() time.Duration { return max(l.Grace, l.KillAfter) + patience }
@@ -215,6 +229,9 @@ func (l *Ladder) Begin(at time.Time, victim Candidate) {
 func (l *Ladder) Accepted(means Means) {
 	l.refusedSince = time.Time{}
 	l.pending.accepted, l.pending.killed = true, means == Kill
+	if means == Kill {
+		l.killed = append(l.killed, l.pending.uid)
+	}
 }
 
 // Refused notes that a budget or a policy keeps the victim of the last Begin. With no answer at all, neither is called.

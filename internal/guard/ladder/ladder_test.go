@@ -282,6 +282,23 @@ func TestTheLocalKillIsOptIn(t *testing.T) {
 	}
 }
 
+// A hot set is first evicted for its growth, and then only swapped out for a while. The kubelet never stops it.
+func TestAVictimThatOutlastsALullIsKilledOnceWhenThePressureReturns(t *testing.T) {
+	for _, lull := range []time.Duration{25 * time.Second, 55 * time.Second, 5 * time.Minute} {
+		s := crowded(t)
+		s.ladder.KillAfter = 20 * time.Second
+		s.untilEnded(time.Minute)
+		s.Rest()
+		s.run(lull)
+		s.hasEnded("evict p0")
+		s.Thrash()
+		s.untilEnded(time.Minute)
+		s.hasEnded("evict p0", "kill p0")
+		s.run(3 * time.Minute)
+		testenv.Lacks(t, fmt.Sprint(s.ended[2:]), "p0")
+	}
+}
+
 func TestPropertyNoSingleBadSampleCausesAnEvictionOrACrash(t *testing.T) {
 	for seed := range uint64(2000) {
 		random := mathrand.New(mathrand.NewPCG(seed, 0))
