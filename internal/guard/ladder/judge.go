@@ -25,6 +25,7 @@ const (
 	comingBack = 0.5  // of what is reclaimed is needed again
 	tight      = 0.30 // of the node's memory is available
 
+	settling    = 15 * time.Second // for which faint harm must last
 	leakHorizon = 15 * time.Second // until nothing is left: a grace period, and the time that a kubelet takes
 
 	podsEvery  = 10 * time.Second // while nothing is amiss
@@ -81,6 +82,7 @@ type Judge struct {
 	samples  []sense.Sample // the last window
 	withPods []sense.Sample
 	uneasy   bool
+	lastWell time.Time // when the node was last not even strained
 }
 
 // WantsPods reports whether the next sample should have the pods, which cost far more to read than the node.
@@ -108,6 +110,7 @@ func (j *Judge) Add(s sense.Sample) (Reading, error) {
 	pods := j.podChange(&r)
 	first := j.samples[0]
 	if s.At.Sub(first.At) < window || len(j.samples) < 4 {
+		j.lastWell = s.At
 		return r, nil
 	}
 	middle := j.samples[len(j.samples)/2]
@@ -117,12 +120,17 @@ func (j *Judge) Add(s sense.Sample) (Reading, error) {
 	steady := min(early.shrinking, late.shrinking)
 	runsOut := func(room int64, within time.Duration) bool { return float64(room) < steady*within.Seconds() }
 	j.uneasy = whole.short && whole.refaults > floor(s.Total)/10 || runsOut(s.Available, 3*leakHorizon)
+	strained := whole.thrashes(low, pods, 0.5)
+	if !strained {
+		j.lastWell = s.At
+	}
+	proven := !whole.faint() || s.At.Sub(j.lastWell) >= settling
 	switch {
-	case early.thrashes(low, pods, 1) && late.thrashes(low, pods, 1) && !pods.stale:
+	case early.thrashes(low, pods, 1) && late.thrashes(low, pods, 1) && !pods.stale && proven:
 		r.Cause = Thrashing
 	case low && runsOut(s.Available+pods.swapRoom(s.SwapFree), leakHorizon) && !pods.stopsItself(steady, s.Available):
 		r.Cause = Leaking
-	case whole.thrashes(low, pods, 0.5):
+	case strained:
 		r.Cause = Strained
 	default:
 		r.Cause = Calm
@@ -169,6 +177,9 @@ func between(a, b sense.Sample) change {
 	c.short = c.reclaimed > 0 || c.squeezed
 	return c
 }
+
+// faint is a trickle of file pages. That can be thrashing on a slow disk, or only daemons that read their code back once.
+func (c change) faint() bool { return c.refaults < floor(c.total) && c.swappedIn <= c.refaults/2 }
 
 // thrashes is harm and shortage together. Harm is judged at a share of its thresholds.
 func (c change) thrashes(low bool, pods podChange, share float64) bool {

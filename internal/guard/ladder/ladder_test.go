@@ -104,6 +104,26 @@ func TestWhatDoesNoHarmIsLeftAlone(t *testing.T) {
 	}
 }
 
+// The rates are those of the lab's host, whose daemons read their code back after an idle pod has pushed it out.
+func TestAFewFilePagesThatComeBackCountOnlyIfThatLasts(t *testing.T) {
+	faint := func(swapIns int64) *scene {
+		s := newScene(t, gib)
+		s.pod("idle", 870*mib, 700*mib)
+		s.Stall, s.Reclaims, s.Refaults, s.SwapIns = 0.69, 3*mib, 2*mib, swapIns
+		return s
+	}
+	s := faint(0)
+	for range 3 {
+		s.Stall = 0.69
+		s.run(10 * time.Second)
+		s.Stall = 0
+		s.run(10 * time.Second)
+	}
+	s.didNothing()
+	faint(0).untilEnded(2 * reaction)
+	faint(2 * mib).untilEnded(reaction)
+}
+
 func TestWithoutPSIRefaultsStandInForStalls(t *testing.T) {
 	onEachSize(t, func(s *scene, percent int64) {
 		s.NoPSI = true
