@@ -32,8 +32,11 @@ const (
 	podsMemory = 3 * podsEvery
 )
 
-// floor is the refault rate, in bytes per second, that stands in for stalls without PSI: 0.5% of the node, and at most 50 MiB.
-func floor(total int64) float64 { return min(float64(total)/200, 50<<20) }
+// torrent is a refault rate, in bytes per second, that is much on a node of any size.
+const torrent = 50 << 20
+
+// floor is the refault rate, in bytes per second, that stands in for stalls without PSI: 0.5% of the node, and at most a torrent.
+func floor(total int64) float64 { return min(float64(total)/200, torrent) }
 
 // Cause is what ails a node.
 type Cause string
@@ -179,7 +182,8 @@ func between(a, b sense.Sample) change {
 }
 
 // faint is a trickle of file pages. That can be thrashing on a slow disk, or only daemons that read their code back once.
-func (c change) faint() bool { return c.refaults < floor(c.total) && c.swappedIn <= c.refaults/2 }
+// Their code is no smaller on a small node.
+func (c change) faint() bool { return c.refaults < torrent && c.swappedIn <= c.refaults/2 }
 
 // thrashes is harm and shortage together. Harm is judged at a share of its thresholds.
 func (c change) thrashes(low bool, pods podChange, share float64) bool {

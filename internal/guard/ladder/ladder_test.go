@@ -109,7 +109,7 @@ func TestAFewFilePagesThatComeBackCountOnlyIfThatLasts(t *testing.T) {
 	faint := func(swapIns int64) *scene {
 		s := newScene(t, gib)
 		s.pod("idle", 870*mib, 700*mib)
-		s.Stall, s.Reclaims, s.Refaults, s.SwapIns = 0.69, 3*mib, 2*mib, swapIns
+		s.Stall, s.Reclaims, s.Refaults, s.SwapIns = 0.69, 6*mib, 6*mib, swapIns
 		return s
 	}
 	s := faint(0)
@@ -121,7 +121,10 @@ func TestAFewFilePagesThatComeBackCountOnlyIfThatLasts(t *testing.T) {
 	}
 	s.didNothing()
 	faint(0).untilEnded(2 * reaction)
-	faint(2 * mib).untilEnded(reaction)
+	faint(6 * mib).untilEnded(reaction)
+	s = faint(0)
+	s.Reclaims, s.Refaults = 60*mib, 60*mib
+	s.untilEnded(reaction)
 }
 
 func TestWithoutPSIRefaultsStandInForStalls(t *testing.T) {
