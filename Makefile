@@ -92,7 +92,7 @@ soak: tools prepare
 	$(MAKE) e2e-both TESTS=TestSoak
 
 soak-checks: fuzz
-	SKERRY_SOAK=1 go test -p 1 -count=1 -timeout 120m -run 'Soak|Property|Crashes' ./...
+	SKERRY_SOAK=1 go test -p 2 -count=1 -timeout 120m -run 'Soak|Property|Crashes' ./...
 
 # Go would spend up to a minute shrinking each new input, and so all of a short run on the first.
 fuzz:

@@ -60,9 +60,18 @@ func TestGuardOnAHostWithItsOwnKernelAndSwap(t *testing.T) {
 	testenv.Equal(t, p.innocentsHarmed(), 0)
 }
 
-// A budget holds the hog, so that the eviction too is still undone when the guard's pod goes.
-func TestSoakGuardThatIsReplacedDuringThrashingEvicts(t *testing.T) {
+// The emulated host takes minutes to boot and join, so the cases share it.
+func TestSoakGuard(t *testing.T) {
 	testenv.Soak(t)
+	enterEmulated(t)
+	t.Run("leaves idle pages and a capped pod alone", leavesHarmlessLoadsAlone)
+	t.Run("that is replaced during thrashing evicts", replacedDuringThrashing)
+	t.Run("evicts a leak before the kernel kills", evictsALeak)
+	t.Run("without a kubelet kills locally and spares the sandbox", killsLocally)
+}
+
+// A budget holds the hog, so that the eviction too is still undone when the guard's pod goes.
+func replacedDuringThrashing(t *testing.T) {
 	p := enterPressed(t)
 	p.guard()
 	p.Create(t, p.space, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: hold}, spec: {minAvailable: 1, selector: {matchLabels: {app: hog}}}}`)
@@ -76,8 +85,7 @@ func TestSoakGuardThatIsReplacedDuringThrashingEvicts(t *testing.T) {
 	testenv.Equal(t, p.innocentsHarmed(), 0)
 }
 
-func TestSoakGuardEvictsALeakBeforeTheKernelKills(t *testing.T) {
-	testenv.Soak(t)
+func evictsALeak(t *testing.T) {
 	all, clean := enterPressed(t), 0
 	for run := range 10 {
 		if run%ladder.Defaults.MaxEvictions == 0 {
@@ -95,8 +103,7 @@ func TestSoakGuardEvictsALeakBeforeTheKernelKills(t *testing.T) {
 	}
 }
 
-func TestSoakGuardLeavesIdlePagesAndACappedPodAlone(t *testing.T) {
-	testenv.Soak(t)
+func leavesHarmlessLoadsAlone(t *testing.T) {
 	all := enterPressed(t)
 	all.guard()
 	// The idle load comes last. Its deletion wakes the daemons that it pushed into swap, and that can be pressure enough for a taint.
@@ -126,8 +133,7 @@ func TestSoakGuardLeavesIdlePagesAndACappedPodAlone(t *testing.T) {
 	}
 }
 
-func TestSoakGuardWithoutAKubeletKillsLocallyAndSparesTheSandbox(t *testing.T) {
-	testenv.Soak(t)
+func killsLocally(t *testing.T) {
 	p := enterPressed(t)
 	p.guard("--kill-after=8s")
 	tr := p.record()

@@ -55,12 +55,17 @@ type pressed struct {
 	space string
 }
 
-func enterPressed(t testing.TB) *pressed {
+func enterEmulated(t testing.TB) *site {
 	s := enter(t)
 	if !s.hasNode(vm) {
 		s.removeSkerry() // or the controller would bring it every image of the other tests
 	}
 	s.addHost(vm, "-emulated")
+	return s
+}
+
+func enterPressed(t testing.TB) *pressed {
+	s := enterEmulated(t)
 	s.inject(s.program("lab", "./programs/hog", hogImage), "--start-timeout=5m")
 	p := &pressed{site: s, space: s.namespace()}
 	p.startInnocents()
