@@ -66,7 +66,10 @@ func (j *job) ensure(ctx context.Context, action, phase string, objects ...objec
 	}
 	return j.do(ctx, nil, action, func(ctx context.Context) error {
 		for _, args := range []string{"config validate", "init phase " + phase} {
-			if err := j.lead.Kubeadm(ctx, machine.Kubeadm{Args: strings.Fields(args), Config: j.initConfig(j.lead)}); err != nil {
+			err := j.despiteOutages(ctx, j.lead, func(ctx context.Context) error {
+				return j.lead.Kubeadm(ctx, machine.Kubeadm{Args: strings.Fields(args), Config: j.initConfig(j.lead)})
+			})
+			if err != nil {
 				return err
 			}
 		}

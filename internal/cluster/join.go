@@ -40,7 +40,9 @@ func (j *job) joinWorkers(ctx context.Context) error {
 			return err
 		}
 		j.joined.Store(true)
-		return j.do(ctx, h, "join the cluster", func(ctx context.Context) error { return j.joinWorker(ctx, h) })
+		return j.do(ctx, h, "join the cluster", func(ctx context.Context) error {
+			return j.despiteOutages(ctx, h, func(ctx context.Context) error { return j.joinWorker(ctx, h) })
+		})
 	})
 }
 

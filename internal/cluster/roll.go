@@ -142,16 +142,20 @@ func (j *job) drain(ctx context.Context, h *host, name string) error {
 }
 
 func (j *job) upgradeNode(ctx context.Context, h *host) error {
-	if h.isPlane() {
-		err := h.SetUpPlane(ctx, machine.PlaneSetup{EncryptSecrets: j.config.foundation.EncryptSecrets, NewNames: true})
-		if err == nil {
-			err = h.Kubeadm(ctx, machine.Kubeadm{Args: []string{"init", "phase", "certs", "apiserver"}, Config: j.initConfig(h)})
-		}
-		if err != nil {
-			return err
-		}
+	upgrade := func(ctx context.Context) error {
+		return h.Kubeadm(ctx, machine.Kubeadm{Args: []string{"upgrade", "node"}, Config: j.upgradeConfig(h)})
 	}
-	return h.Kubeadm(ctx, machine.Kubeadm{Args: []string{"upgrade", "node"}, Config: j.upgradeConfig(h)})
+	if !h.isPlane() {
+		return j.despiteOutages(ctx, h, upgrade)
+	}
+	err := h.SetUpPlane(ctx, machine.PlaneSetup{EncryptSecrets: j.config.foundation.EncryptSecrets, NewNames: true})
+	if err == nil {
+		err = h.Kubeadm(ctx, machine.Kubeadm{Args: []string{"init", "phase", "certs", "apiserver"}, Config: j.initConfig(h)})
+	}
+	if err != nil {
+		return err
+	}
+	return upgrade(ctx) // only once: here an outage may be the upgrade's own doing, which kubeadm has rolled back
 }
 
 // restartNode waits for the new kubelet's own report, since the old one's Ready stands for a while.
@@ -161,7 +165,7 @@ func (j *job) restartNode(ctx context.Context, h *host) error {
 		err = h.Restart(ctx, "containerd", "kubelet")
 	}
 	if err == nil && h.isPlane() {
-		err = h.Await(ctx, machine.APIServer(h.address), startLimit)
+		err = j.awaitTakeover(ctx, h)
 	}
 	if err != nil {
 		return err

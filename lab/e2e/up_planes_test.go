@@ -19,6 +19,7 @@ import (
 	"skerry.dev/skerry/internal/kube"
 	"skerry.dev/skerry/internal/kubetest"
 	"skerry.dev/skerry/internal/testenv"
+	"skerry.dev/skerry/lab/internal/cache"
 )
 
 // etcdMembers asks one control plane's etcd, through its JSON gateway.
@@ -113,6 +114,24 @@ func TestSoakUpWithThreeControlPlanes(t *testing.T) {
 	testenv.Contains(t, s.up("--yes"), "host6: drain the node\nhost6: remove the etcd member at https://10.77.0.16:2380\nhost6: reset the host\nhost6: delete node host6")
 	testenv.Equal(t, s.etcdMembers("host9"), []string{"host7", "host9"})
 	testenv.Equal(t, s.kubectl("get", "nodes", "-o", "name"), "node/host7\nnode/host8\nnode/host9")
+}
+
+func TestSoakUpUpgradesThreeControlPlanesInTurn(t *testing.T) {
+	testenv.Soak(t)
+	s := enterBare(t, "host5", "host6", "host7")
+	s.skerry.Limit = 30 * time.Minute
+	const planes = "hosts: [{ssh: host5, role: control-plane}, {ssh: host6, role: control-plane}, {ssh: host7, role: control-plane}]"
+	s.packSite(cache.EarlierKubernetes, "", "")
+	s.list(planes)
+	s.up()
+	s.packSite(testenv.Kubernetes, "", "")
+	s.rollsForGood("host5", "host6", "host7")
+	testenv.Equal(t, s.kubectl("get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion}{.items[*].spec.unschedulable}"), "v1.34.3 v1.34.3 v1.34.3")
+	testenv.Equal(t, s.up(), "")
+
+	// A kubelet that cannot say what it runs does not hold a roll up.
+	s.config = testenv.File(t, "cluster.yaml", planes+strings.Replace(labSettings, "Percent: 100", "Percent: 100\n    enableDebuggingHandlers: false", 1))
+	s.start().Says("host5: return the node to service").Kill()
 }
 
 func TestSoakUpWithThreeControlPlanesIsKilledAtEveryStepInOneGo(t *testing.T) {

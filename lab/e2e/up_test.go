@@ -99,13 +99,16 @@ func TestUpBuildsUpgradesRepairsAndRestoresACluster(t *testing.T) {
 		s.kubectl("-n", "kube-system", "delete", "deployment/coredns")
 		s.on("host6", "rm /etc/gpu-ready /opt/cni/bin/portmap")
 		s.list("hosts: [{ssh: host5, role: control-plane}, {ssh: host6, labels: {rack: b}, extras: [gpu]}, {ssh: inner}]")
-		testenv.Contains(t, s.up(), "cluster: install CoreDNS", "host6: send /opt/cni/bin/portmap", "host6: run the commands of gpu", "host6: set the node's labels")
+		s.cutOffAtAService("host5", func() {
+			s.start().Exits(0).Says("host5: kubeadm lost the API server",
+				"cluster: install CoreDNS", "host6: send /opt/cni/bin/portmap", "host6: run the commands of gpu", "host6: set the node's labels")
+		})
 		testenv.Equal(t, s.kubectl("get", "node/host6", "-o", "jsonpath={.metadata.labels.rack}{.metadata.labels.gpu}{.spec.taints}"), "b")
 	})
 	step("an upgrade fails no request", func() {
 		pack(testenv.Kubernetes)
 		answers := s.steadyRequests("host5", func() {
-			steps := s.up()
+			steps := s.rollsForGood("host5")
 			order := regexp.MustCompile(`(?s)save a backup of v1.33.4.*host5: upgrade to.*install kube-proxy.*host6: drain.*host6: return.*inner: drain.*inner: upgrade to v1.34.3`)
 			if !order.MatchString(steps) {
 				t.Errorf("the steps were:\n%s", steps)
