@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -41,7 +40,7 @@ func init() {
 
 // Client is a connection to a cluster that has answered.
 type Client struct {
-	kubernetes.Interface
+	Groups
 	Dynamic  dynamic.Interface
 	Metadata metadata.Interface
 	Config   *rest.Config
@@ -63,7 +62,7 @@ func Connect(ctx context.Context, config *rest.Config) (*Client, error) {
 	typed.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	c := &Client{Config: config, http: httpClient}
 	var errs [3]error
-	c.Interface, errs[0] = kubernetes.NewForConfigAndClient(typed, httpClient)
+	c.Groups, errs[0] = newGroups(typed, httpClient)
 	c.Dynamic, errs[1] = dynamic.NewForConfigAndClient(config, httpClient)
 	c.Metadata, errs[2] = metadata.NewForConfigAndClient(config, httpClient)
 	if err := errors.Join(errs[:]...); err != nil {
