@@ -46,6 +46,8 @@ checks:
 	$(MAKE) lint
 	$(MAKE) unit
 
+# The linter's cache names files by their paths in the checkout that filled it, so each checkout needs its own.
+lint: export GOLANGCI_LINT_CACHE = $(CACHE)/lint$(CURDIR)
 lint: $(LINT)
 	go vet ./... && $(LINT) run ./...
 	cd lab && go vet ./... && $(LINT) run ./...
