@@ -151,8 +151,14 @@ func (s guardStatus) print(w io.Writer) {
 	for _, node := range s.Nodes {
 		row := []string{node.Name, "-", map[bool]string{true: "yes", false: "no"}[node.Tainted], "-", "-", "-", "-"}
 		if r := node.Report; r != nil {
-			row[1], row[3] = string(r.Reading.Cause), fmt.Sprintf("%.0f%%", 100*r.Reading.Stall)
-			row[4], row[5] = humanize.IBytes(uint64(r.Reading.Available)), humanize.IBytes(uint64(r.Reading.SwapUsed))
+			if row[1] = string(r.Reading.Cause); r.Reading.Judged() {
+				row[3] = fmt.Sprintf("%.0f%%", 100*r.Reading.Stall)
+			} else {
+				notes.add(node.Name, "the guard has too few good samples to judge; ask again in a few seconds")
+			}
+			if r.Reading.Total > 0 {
+				row[4], row[5] = humanize.IBytes(uint64(r.Reading.Available)), humanize.IBytes(uint64(r.Reading.SwapUsed))
+			}
 			if len(r.Ranking) > 0 && r.Ranking[0].Spared == "" {
 				row[6] = r.Ranking[0].Name
 			}

@@ -31,13 +31,7 @@ func TestTheLadderTaintsEvictsExplainsAndLifts(t *testing.T) {
 	hog := s.pod("hog", 85*gib)
 	proxy := s.through(nil)
 	s.start()
-	ready, _ := s.get("/readyz")
-	testenv.Equal(t, ready, http.StatusServiceUnavailable)
 	s.run(10 * time.Second)
-	for _, probe := range []string{"/readyz", "/healthz"} {
-		code, _ := s.get(probe)
-		testenv.Equal(t, code, http.StatusOK)
-	}
 	testenv.Equal(t, s.guard.Report().Ranking[0].Name, s.namespace+"/hog")
 	testenv.Equal(t, guard.Marked(s.node()), false)
 
@@ -59,6 +53,24 @@ func TestTheLadderTaintsEvictsExplainsAndLifts(t *testing.T) {
 	testenv.Equal(t, guard.Marked(s.node()), false)
 	for _, request := range proxy.Requests("/pods?") {
 		testenv.Contains(t, request, "spec.nodeName%3D"+s.name)
+	}
+}
+
+// `guard install` says that a node is guarded once its guard is ready.
+func TestAGuardIsReadyOnlyWhileItCanJudge(t *testing.T) {
+	s := newScene(t)
+	s.start()
+	s.answers("/readyz", http.StatusServiceUnavailable)
+	for range 2 { // at its start, and after a sample that makes it begin again
+		s.run(4 * time.Second)
+		s.answers("/readyz", http.StatusServiceUnavailable)
+		s.answers("/healthz", http.StatusOK)
+		s.run(ladder.Interval)
+		s.answers("/readyz", http.StatusOK)
+		testenv.Equal(t, s.guard.Report().Reading.Cause, ladder.Calm)
+		impossible := s.Next()
+		impossible.Stall += time.Hour
+		s.feed(impossible)
 	}
 }
 

@@ -62,6 +62,6 @@ func (g *Guard) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}))
 	mux.Handle("GET /healthz", probe(func() bool { return time.Since(g.beat) < silence }))
-	mux.Handle("GET /readyz", probe(func() bool { return g.connected && g.reading.Total > 0 }))
+	mux.Handle("GET /readyz", probe(func() bool { return g.connected && g.reading.Judged() }))
 	return mux
 }

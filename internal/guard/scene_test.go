@@ -224,6 +224,12 @@ func (s *scene) get(path string) (int, string) {
 	return answer.Code, answer.Body.String()
 }
 
+func (s *scene) answers(path string, want int) {
+	s.t.Helper()
+	code, _ := s.get(path)
+	testenv.Equal(s.t, code, want)
+}
+
 func (s *scene) hasMetrics(lines ...string) {
 	s.t.Helper()
 	_, metrics := s.get("/metrics")

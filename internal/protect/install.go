@@ -125,7 +125,7 @@ func awaitGuards(ctx context.Context, client *kube.Client, options Options, done
 		return len(late) == 0, nil
 	})
 	if err != nil {
-		return fmt.Errorf("%s before every guard was ready:\n  %s\nsee `kubectl -n %s describe pods -l %s`; the guard needs the pod network, and a way to the API server",
+		return fmt.Errorf("%s before every guard was ready:\n  %s\nsee `skerry guard status` and `kubectl -n %s describe pods -l %s`\nthe guard needs the pod network, and a way to the API server",
 			kube.Stopped(ctx), strings.Join(late, "\n  "), kube.Namespace, guardPods.Labels)
 	}
 	return nil

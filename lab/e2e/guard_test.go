@@ -48,6 +48,7 @@ func TestGuardOnAHostWithItsOwnKernelAndSwap(t *testing.T) {
 		return nil
 	})
 	testenv.Contains(t, status, "host1", vm, "calm")
+	testenv.Lacks(t, status, "unknown")       // the installation waited until each guard could judge
 	testenv.Lacks(t, status, vm+": ", vm+",") // nothing weakens it there
 
 	hog := p.start(hotSet, time.Hour)

@@ -66,6 +66,9 @@ type Reading struct {
 	Growth map[types.UID]float64     `json:"-"`
 }
 
+// Judged reports whether there were samples enough to name a cause.
+func (r Reading) Judged() bool { return r.Cause != "" && r.Cause != Unknown }
+
 // Pressed reports whether the guard should act.
 func (r Reading) Pressed() bool { return r.Cause == Thrashing || r.Cause == Leaking }
 
